@@ -1,0 +1,1 @@
+"""Train fruit segmenters, find where they fail, and take them to the robot."""

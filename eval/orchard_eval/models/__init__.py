@@ -1,0 +1,1 @@
+"""Networks, box losses and checkpoints. `variants`, `description` and `lookup` need no torch."""

@@ -1,0 +1,57 @@
+"""What a checkpoint says of itself. It needs no torch, so exports and scoring read it too."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from orchard_data.errors import InputError
+from orchard_data.outputs import write_atomic
+
+DESCRIPTION_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+FORMAT_VERSION = 1
+
+
+class TrainingRecord(msgspec.Struct, frozen=True, kw_only=True):
+    data: str  # The data set's folder when the run was made.
+    fingerprint: str
+    settings: dict[str, Any]
+    seed: int
+    epochs: int
+    finished: str  # ISO 8601, UTC.
+    val_mask_ap50: float | None
+    corruptions: tuple[str, ...]  # Simulated faults that the model saw in training.
+    trained_on: tuple[str, ...]  # Content hashes of the images, those behind its starting weights included.
+
+
+class ModelDescription(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    name: str
+    architecture: dict[str, Any]  # The fields of a `Variant`: data, so no class path is stored.
+    class_names: tuple[str, ...]
+    imgsz: int
+    training: TrainingRecord | None = None  # None for weights trained elsewhere.
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def read_description(folder: Path) -> ModelDescription:
+    path = folder / DESCRIPTION_FILE
+    if not path.is_file():
+        raise InputError(folder, f"holds no finished model ({DESCRIPTION_FILE})", "Run orchard-eval train.")
+    content = path.read_bytes()
+    try:
+        if (version := msgspec.json.decode(content, type=_Versioned).format_version) > FORMAT_VERSION:
+            raise InputError(path, f"has format version {version}, from a later release", "Upgrade Orchard.")
+        return msgspec.json.decode(content, type=ModelDescription)
+    except msgspec.DecodeError as error:
+        raise InputError(path, f"is damaged ({error})", "Copy the model's folder again.") from None
+
+
+def write_description(folder: Path, description: ModelDescription) -> None:
+    write_atomic(folder / DESCRIPTION_FILE, msgspec.json.format(msgspec.json.encode(description)))
