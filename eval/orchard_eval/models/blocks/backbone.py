@@ -1,0 +1,66 @@
+"""ImageNet classifiers as backbones, as in Table 3 of the LGVM-YOLOv8n paper."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from ultralytics.nn.modules import Conv
+from ultralytics.utils.torch_utils import initialize_weights
+
+from orchard_data.errors import InputError
+
+TIMM_NAMES = {
+    "mobilenetv2": "mobilenetv2_100.ra_in1k",
+    "mobilenetv3": "mobilenetv3_small_100.lamb_in1k",
+    "ghostnet": "ghostnet_100.in1k",
+}
+
+
+class ClassifierBackbone(nn.Module):
+    """Give a classifier's maps at strides 8, 16 and 32, projected to the widths that the neck expects."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str, widths: Sequence[int], pretrained: bool) -> None:
+        super().__init__()
+        try:
+            self.features, channels = _feature_maps(name, pretrained)
+        except (OSError, RuntimeError) as error:
+            cause = f"its pretrained weights cannot be fetched ({type(error).__name__})"
+            raise InputError(name, cause, "Check the network, or leave out +pretrained.") from error
+        self.projections = nn.ModuleList(Conv(c, width) for c, width in zip(channels, widths, strict=True))
+        initialize_weights(self.projections)
+        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(1, 3, 1, 1))
+        self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1))
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.features((images - self.mean) / self.deviation)
+        return [project(level) for project, level in zip(self.projections, maps, strict=True)]
+
+
+class _ShuffleNetMaps(nn.Module):
+    def __init__(self, pretrained: bool) -> None:
+        from torchvision.models import shufflenet_v2_x1_0
+
+        super().__init__()
+        whole = shufflenet_v2_x1_0(weights="IMAGENET1K_V1" if pretrained else None)
+        self.stem = nn.Sequential(whole.conv1, whole.maxpool)
+        self.stages = nn.ModuleList([whole.stage2, whole.stage3, whole.stage4])
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = [self.stem(images)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return maps[1:]
+
+
+def _feature_maps(name: str, pretrained: bool) -> tuple[nn.Module, list[int]]:
+    if name == "shufflenetv2":
+        return _ShuffleNetMaps(pretrained), [116, 232, 464]
+    import timm
+
+    features = timm.create_model(TIMM_NAMES[name], pretrained, features_only=True, out_indices=(2, 3, 4))
+    return features, features.feature_info.channels()

@@ -1,0 +1,105 @@
+"""Build a variant: Ultralytics' stock network, with layers swapped by their index in yolov8-seg.yaml."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+
+import orchard_eval.models.offline  # noqa: F401
+
+from torch import nn
+from ultralytics.nn.modules import Bottleneck, Index
+from ultralytics.nn.tasks import SegmentationModel, yaml_model_load
+from ultralytics.utils.torch_utils import initialize_weights
+
+from orchard_eval.models.blocks.backbone import ClassifierBackbone
+from orchard_eval.models.blocks.dualconv import DualConv
+from orchard_eval.models.blocks.gsconv import GSConv, reorder_inputs
+from orchard_eval.models.blocks.scsa import SCSA
+from orchard_eval.models.blocks.vovgscsp import VoVGSCSP
+from orchard_eval.models.variants import MASK_RCNN, PRETRAINED, SCSA_HEADS, ULTRALYTICS_FILES, Variant
+
+DOWNSAMPLING = (1, 3, 5, 7)
+BACKBONE_C2F = (2, 4, 6, 8)
+BACKBONE_OUTPUTS = (4, 6, 8)
+NECK_C2F = (12, 15, 18, 21)
+
+
+def build_network(variant: Variant, classes: int, fetch_pretrained: bool = False) -> SegmentationModel:
+    """Return the untrained network. Pretrained parts are downloaded only with `fetch_pretrained`."""
+    pretrained = fetch_pretrained and PRETRAINED in variant.parts
+    if variant.base == MASK_RCNN:
+        from orchard_eval.models.mask_rcnn import build_mask_rcnn
+
+        return build_mask_rcnn(classes, pretrained)
+
+    config = yaml_model_load(ULTRALYTICS_FILES[variant.base])
+    if config["head"][-1][2] == "Detect":
+        config["head"][-1][2:] = ["Segment", ["nc", 32, 256]]
+    network = SegmentationModel(config, nc=classes, verbose=False)
+    layers = network.model
+
+    if "gsconv" in variant.parts:
+        for index in DOWNSAMPLING:
+            conv = layers[index].conv
+            _swap(layers, index, GSConv(conv.in_channels, conv.out_channels, 3, stride=2))
+    if "vovgscsp" in variant.parts:
+        for index in NECK_C2F:
+            _swap(layers, index, VoVGSCSP(layers[index].cv1.conv.in_channels, _width(layers[index])))
+    for part, indices in (("dual-backbone", BACKBONE_C2F), ("dual-neck", NECK_C2F)):
+        if part in variant.parts:
+            for bottleneck in (block for index in indices for block in layers[index].m):
+                bottleneck.cv2 = DualConv(bottleneck.cv2.conv.out_channels)
+    for level, part in enumerate(SCSA_HEADS):
+        if part in variant.parts:
+            _attend_before_head(network, level)
+    initialize_weights(network)  # Gives the new blocks YOLO's batch norm settings.
+    if variant.backbone:
+        _replace_backbone(network, variant.backbone, pretrained)
+    return network
+
+
+def fold_network(network: SegmentationModel) -> SegmentationModel:
+    """Return a copy for inference, with batch norm fused and the papers' blocks in plain operators."""
+    folded = deepcopy(network).eval().requires_grad_(False).fuse(verbose=False)
+    for module in list(folded.modules()):
+        if isinstance(module, VoVGSCSP | SCSA):
+            module.fold()
+        elif isinstance(module, Bottleneck) and isinstance(module.cv2, DualConv):
+            module.cv2 = module.cv2.as_one_convolution()
+    for index, layer in enumerate(folded.model):
+        if isinstance(layer, GSConv):
+            reorder_inputs(folded.model[index + 1].cv1.conv, layer.drop_shuffle())
+    return folded.requires_grad_(False)
+
+
+def _width(c2f: nn.Module) -> int:
+    return int(c2f.get_parameter("cv2.conv.weight").shape[0])
+
+
+def _place(layer: nn.Module, index: int, source: int | list[int]) -> nn.Module:
+    """Ultralytics' forward pass reads each layer's index and inputs from the layer itself."""
+    vars(layer).update(i=index, f=source, type=type(layer).__name__)
+    return layer
+
+
+def _swap(layers: nn.Sequential, index: int, layer: nn.Module, source: int = -1) -> None:
+    layers[index] = _place(layer, index, source)
+
+
+def _attend_before_head(network: SegmentationModel, level: int) -> None:
+    head = network.model[-1]
+    attention = SCSA(head.cv2[level][0].conv.in_channels)
+    network.model.insert(head.i, _place(attention, head.i, head.f[level]))
+    network.save.append(head.i)
+    head.f[level] = head.i
+    head.i += 1
+
+
+def _replace_backbone(network: SegmentationModel, name: str, pretrained: bool) -> None:
+    layers = network.model
+    widths = [_width(layers[index]) for index in BACKBONE_OUTPUTS]
+    _swap(layers, 0, ClassifierBackbone(name, widths, pretrained))
+    network.save.append(0)
+    for index in range(1, BACKBONE_OUTPUTS[-1] + 1):
+        picks = index in BACKBONE_OUTPUTS
+        _swap(layers, index, Index(BACKBONE_OUTPUTS.index(index)) if picks else nn.Identity(), source=0)
