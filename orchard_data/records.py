@@ -55,3 +55,4 @@ class Sample:
     tags: Tags = field(default_factory=dict)
     labelled: bool = True
     unreviewed: bool = False
+    notes: tuple[str, ...] = ()  # What reading left out or had to decide, in words for the user.

@@ -1,0 +1,173 @@
+"""What every label reader returns, the shapes as they were drawn, and how they become a `Sample`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from orchard_data.classes import label_key
+from orchard_data.errors import InputError
+from orchard_data.geometry import Points, outline_from_mask, repair, repair_all
+from orchard_data.records import Frame, Instance, Outline, Sample, Tags
+from orchard_data.scenarios import UNREVIEWED, normalise_tag
+
+IGNORE = "__ignore__"
+BACKGROUND_LABELS = ("__background__", "_background_")
+
+MAX_SHAPES = 10_000  # In one image.
+MAX_VERTICES = 50_000  # In one shape.
+MAX_MASK_RUNS = 20_000  # Unbroken stretches of pixels in the rows of one mask.
+MAX_COORDINATE = 1e7
+
+FROM_BOXES = "Turn boxes into outlines with: orchard-data label DIR --from-boxes --out NEW_DIR"
+
+
+class Kind(Enum):
+    OUTLINE = "outline"
+    RECTANGLE = "rectangle"  # Drawn among outlines, so it counts as one.
+    BOX = "box"  # A detection box of COCO or YOLO: it never stands for a mask.
+    POINT = "point"
+    LINE = "line"
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    label: str
+    kind: Kind
+    geometry: shapely.Geometry  # It may cross itself or leave the image.
+    group: Hashable = None  # Shapes with one label and one group are one fruit.
+    tags: Tags = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Drawing:
+    shapes: Sequence[Shape] = ()  # From the bottom up.
+    tags: Tags = field(default_factory=dict)
+    size_wh: tuple[int | None, int | None] = (None, None)  # As the label file states it.
+    image_data: str | None = None  # An embedded image, in base64.
+    notes: Sequence[str] = ()
+
+    def has(self, *kinds: Kind) -> bool:
+        return any(shape.kind in kinds and is_fruit(shape.label) for shape in self.shapes)
+
+
+def is_fruit(label: str) -> bool:
+    return label_key(label) not in (IGNORE, *BACKGROUND_LABELS)
+
+
+def tags_from_flags(flags: Mapping[str, bool | None] | None) -> dict[str, bool]:
+    if not flags:
+        return {}
+    return merge_tags(
+        {normalise_tag(name): value} for name, value in flags.items() if value is not None and is_fruit(name)
+    )
+
+
+def merge_tags(tag_sets: Iterable[Tags]) -> dict[str, bool]:
+    """A tag is present if any set says so."""
+    merged: dict[str, bool] = {}
+    for tags in tag_sets:
+        for name, present in tags.items():
+            merged[name] = present or merged.get(name, False)
+    merged.pop("", None)
+    return merged
+
+
+def checked_points(coordinates: Iterable[float], count: int, path: Path) -> Points:
+    """Return `count` numbers, x and y in turn, as points."""
+    if count > 2 * MAX_VERTICES:
+        raise InputError(path, f"has a shape of more than {MAX_VERTICES:,} points", "Simplify it.")
+    values = np.fromiter(coordinates, float, count)
+    if count % 2 or not np.abs(values).max(initial=0) < MAX_COORDINATE:
+        raise InputError(path, "has a shape whose numbers are not x, y pairs in an image", "Draw it again.")
+    return values.reshape(-1, 2)
+
+
+def traced_mask(mask: NDArray[np.generic], offset_xy: tuple[int, int], path: Path) -> Outline:
+    if (
+        np.count_nonzero(mask[:, 1:] != mask[:, :-1]) + np.count_nonzero(mask[1:] != mask[:-1])
+        > 4 * MAX_MASK_RUNS
+    ):
+        raise InputError(path, "has a mask too ragged to be an outline", "Remove its specks.")
+    return outline_from_mask(mask, offset_xy) or shapely.Polygon()
+
+
+def check_shape_count(count: int, path: Path) -> None:
+    if count > MAX_SHAPES:
+        raise InputError(
+            path, f"has more than {MAX_SHAPES:,} shapes in an image", "Cut the image into tiles."
+        )
+
+
+def check_size(drawing: Drawing, size_wh: tuple[int, int], path: Path) -> None:
+    if any(stated and stated != real for stated, real in zip(drawing.size_wh, size_wh, strict=True)):
+        stated_size, real_size = (" x ".join(map(str, size)) for size in (drawing.size_wh, size_wh))
+        raise InputError(
+            path,
+            f"was drawn on a {stated_size} image, but the upright image is {real_size}",
+            "Restore the image that was labelled, or label this one.",
+        )
+
+
+def to_sample(drawing: Drawing, frame: Frame, path: Path) -> Sample:
+    """Repair and clip the shapes, cut the holes, and join the parts of each fruit."""
+    check_size(drawing, frame.size_wh, path)
+    if drawing.has(Kind.BOX):
+        raise InputError(path, "has a box where an outline is needed", FROM_BOXES)
+    left_out: Counter[str] = Counter()
+    fruit: dict[Hashable, list[tuple[Shape, Outline]]] = {}
+    ignored: list[Outline] = []
+    for index, (shape, outline) in enumerate(zip(drawing.shapes, _outlines(drawing, frame), strict=True)):
+        key = label_key(shape.label)
+        if key in BACKGROUND_LABELS:
+            continue
+        if not key:
+            raise InputError(path, f"shape {index + 1} has no label", "Give it its class.")
+        if shape.kind in (Kind.POINT, Kind.LINE):
+            left_out[f"{shape.kind.value} '{shape.label}' is not an outline"] += 1
+        elif outline is None:
+            left_out[f"'{shape.label}' covers no pixel of the image"] += 1
+        elif key == IGNORE:
+            ignored.append(outline)
+        else:
+            fruit.setdefault(index if shape.group is None else (key, shape.group), []).append(
+                (shape, outline)
+            )
+    notes = [*drawing.notes, *(f"{reason} ({count} left out)" for reason, count in left_out.items())]
+    if drawing.has(Kind.RECTANGLE):
+        notes.append("rectangles were taken as outlines")
+    return Sample(
+        frame,
+        tuple(map(_joined, fruit.values())),
+        tuple(ignored),
+        {name: present for name, present in drawing.tags.items() if name != UNREVIEWED},
+        unreviewed=drawing.tags.get(UNREVIEWED, False),
+        notes=tuple(notes),
+    )
+
+
+def _outlines(drawing: Drawing, frame: Frame) -> list[Outline | None]:
+    outlines = repair_all([shape.geometry for shape in drawing.shapes], frame.size_wh)
+    holes = np.flatnonzero([label_key(shape.label) in BACKGROUND_LABELS for shape in drawing.shapes])
+    if len(holes):
+        tree = shapely.STRtree([outlines[hole] for hole in holes])
+        for index, outline in enumerate(outlines):
+            above = [outlines[hole] for hole in holes[tree.query(outline)] if hole > index]
+            if outline and above and index not in holes:
+                outlines[index] = repair(outline - shapely.union_all(above), frame.size_wh)
+    return outlines
+
+
+def _joined(parts: list[tuple[Shape, Outline]]) -> Instance:
+    shape, outline = parts[0]
+    if len(parts) == 1:
+        return Instance(shape.label, outline, shape.tags)
+    shapes, outlines = zip(*parts, strict=True)
+    return Instance(shape.label, shapely.union_all(outlines), merge_tags(part.tags for part in shapes))

@@ -1,0 +1,62 @@
+"""Image tags in a CSV: a column of file names, and columns of tag names or of yes and no."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from orchard_data.errors import InputError
+from orchard_data.formats.tables import read_table, write_table
+from orchard_data.records import Tags
+from orchard_data.scenarios import SCENARIOS, SUGGESTED, normalise_tag
+
+FILE_COLUMNS = ("file", "filename", "file_name", "file name", "image", "image_name", "path", "source", "name")
+
+_PRESENT = ("true", "yes", "y", "1", "1.0", "1,0", "x", "wahr", "vrai", "verdadero", "vero", "是")
+_ABSENT = ("false", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso", "否")
+_UNKNOWN = frozenset({"", "?", "unsure", "unknown", "n/a", "#n/a", "na", "nan", "null", "none"})
+_ANSWERS = dict.fromkeys(_PRESENT, True) | dict.fromkeys(_ABSENT, False)
+
+
+def is_scenario(tag: str) -> bool:
+    return tag.removeprefix(SUGGESTED) in SCENARIOS
+
+
+def read_tags(path: Path, encoding: str | None = None) -> dict[str, dict[str, bool]]:
+    """Return the tags of each file name, as the table spells it."""
+    rows = read_table(path, FILE_COLUMNS, encoding)
+    if not rows:
+        return {}
+    file_column = next(name for name in FILE_COLUMNS if name in rows[0])
+    tags: dict[str, dict[str, bool]] = {row[file_column].strip(): {} for row in rows}
+    for column in (name for name in rows[0] if name != file_column):
+        cells = [(row[file_column].strip(), row[column].strip()) for row in rows]
+        cells = [(name, cell) for name, cell in cells if normalise_tag(cell) not in _UNKNOWN]
+        is_question = is_scenario(normalise_tag(column)) or all(
+            cell.casefold() in _ANSWERS for _, cell in cells
+        )
+        for name, cell in cells:
+            if not is_question:
+                stated = {
+                    normalise_tag(part): True for part in re.split("[;,|]", cell) if normalise_tag(part)
+                }
+            elif cell.casefold() in _ANSWERS:
+                stated = {normalise_tag(column): _ANSWERS[cell.casefold()]}
+            else:
+                raise InputError(path, f"has '{cell}' under {column} for {name}", "Write yes, no or nothing.")
+            for tag, present in stated.items():
+                if tags[name].setdefault(tag, present) != present:
+                    raise InputError(path, f"says both yes and no to {tag} for {name}", "Keep one row.")
+    tags.pop("", None)
+    return tags
+
+
+def write_tags(path: Path, tags: Mapping[str, Tags]) -> None:
+    """Write a column of yes and no for each tag; an empty cell is unknown."""
+    columns = sorted({tag for stated in tags.values() for tag in stated})
+    rows = (
+        {**{tag: "yes" if present else "no" for tag, present in stated.items()}, FILE_COLUMNS[0]: name}
+        for name, stated in sorted(tags.items())
+    )
+    write_table(path, rows, [FILE_COLUMNS[0], *columns])

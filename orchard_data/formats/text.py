@@ -1,0 +1,48 @@
+"""Reading users' text and JSON files, within limits."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from orchard_data.errors import InputError
+
+Record = TypeVar("Record")
+
+MAX_FILE_BYTES = 1_000_000_000
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """Read UTF-8, UTF-16 or the given encoding. Others are never guessed: short files would be misread."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(
+            path, f"is larger than {MAX_FILE_BYTES // 10**6:,} MB", "Split it into several files."
+        )
+    content = path.read_bytes()
+    marked = json.detect_encoding(content)
+    chosen = encoding if encoding and marked == "utf-8" else marked
+    try:
+        return content.decode(chosen)
+    except UnicodeError:
+        remedy = (
+            "Save it as UTF-8, or give its source an `encoding:` in datasets.yaml, such as `encoding: gbk`."
+        )
+        raise InputError(path, f"is not {chosen} text", remedy) from None
+    except LookupError:
+        raise InputError(f"encoding: {chosen}", "is not a text encoding", "Try gbk or cp1252.") from None
+
+
+def parse_json(content: str | bytes | msgspec.Raw, kind: type[Record], path: Path, what: str) -> Record:
+    """Decode into `kind`; `what` names the format in the message."""
+    remedy = "Save it again from the labelling tool, or move it out of the source."
+    try:
+        return msgspec.json.decode(content, type=kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(path, f"is not valid {what} ({error})", remedy) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(path, f"is broken JSON ({error})", remedy) from None
+    except RecursionError:
+        raise InputError(path, f"is nested too deeply to be {what}", remedy) from None
