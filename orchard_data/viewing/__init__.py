@@ -1,0 +1,1 @@
+"""Pictures and pages that both packages share."""

@@ -1,0 +1,104 @@
+"""Work on many images at once, in processes that start the same way on every platform."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from importlib import import_module
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any, Self, TypeVar
+
+import loky
+
+from orchard_data.console import progress
+from orchard_data.errors import InputError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+JOBS_WORTH_A_PROCESS = 32
+LARGEST_BATCH = 32
+WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+
+
+class Workers(ExitStack):
+    """A pool that starts when a task proves large enough. Unlike `multiprocessing`, it needs no main guard."""
+
+    def __init__(self, count: int | None = None) -> None:
+        super().__init__()
+        self.count = count or loky.cpu_count()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def map(self, function: Callable[[Job], Result], jobs: Sequence[Job], label: str) -> Iterator[Result]:
+        """Yield the results in order. Only a few batches are in flight, so memory stays flat."""
+        results = self._spread(function, jobs) if self._wanted_for(len(jobs)) else map(function, jobs)
+        return progress(results, label, len(jobs))
+
+    def preload(self, module: str, expected_jobs: int) -> None:
+        """Have idle workers import a slow module while this process does something else."""
+        if self._wanted_for(expected_jobs):
+            for _ in range(self.count):
+                self._pool.submit(_import, module)
+
+    def _wanted_for(self, jobs: int) -> bool:
+        if "_pool" not in vars(self) and jobs >= 2 * JOBS_WORTH_A_PROCESS:
+            self.count = min(self.count, jobs // JOBS_WORTH_A_PROCESS)
+            return self.count > 1
+        return "_pool" in vars(self)
+
+    @cached_property
+    def _pool(self) -> Any:
+        lifeline, held_end = map(self.enter_context, Pipe(duplex=False))
+        pool = loky.ProcessPoolExecutor(
+            self.count, initializer=_start_worker, initargs=(lifeline,), env=WORKER_ENVIRONMENT
+        )
+        self.callback(pool.shutdown, kill_workers=True)
+        return pool
+
+    def _spread(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+        size = min(LARGEST_BATCH, len(jobs) // (16 * self.count) + 1)
+        pending: deque[Future[list[Result]]] = deque()
+        try:
+            for start in range(0, len(jobs), size):
+                pending.append(self._pool.submit(_run_batch, function, jobs[start : start + size]))
+                if len(pending) > 4 * self.count:
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
+        except BrokenExecutor:
+            remedy = "Memory may have run out: try fewer with --workers."
+            raise InputError("a worker process", "stopped without a result", remedy) from None
+
+
+def keep_torch_out() -> None:
+    """Stop albumentations from spending seconds on torch. Only for processes that will never use it."""
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+
+
+def _start_worker(lifeline: Connection) -> None:
+    def exit_with_parent() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl+C, and stops us.
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    keep_torch_out()
+
+
+def _import(module: str) -> None:
+    import_module(module)
+
+
+def _run_batch(function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+    return [function(job) for job in jobs]
