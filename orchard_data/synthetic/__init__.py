@@ -1,0 +1,1 @@
+"""Leaves, branches, light and blur. One copy serves the sample, the stress tests and training."""

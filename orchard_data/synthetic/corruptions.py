@@ -1,0 +1,99 @@
+"""Simulated faults for any photo, at a strength from 0 (none) to 1 (severe).
+
+Each takes the image, the strength, a generator and the fruit's boxes, and leaves the image unchanged.
+With the same seed, a greater strength gives more of the same fault in the same place.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from orchard_data.images import Image
+from orchard_data.synthetic.canvas import BACKGROUND, Canvas, Point, tint
+from orchard_data.synthetic.foliage import hide_behind_branch, hide_behind_leaf
+
+LONGEST_STREAK = 0.04  # Of the image's long side.
+MOST_BEHIND_LEAF, MOST_BEHIND_BRANCH = 0.65, 0.45  # Of a fruit's width.
+SUNLIGHT = (225.0, 245.0, 255.0)
+GLARE_SIDE_PX = 48  # Glare is smooth, so it is worked out small.
+
+
+class Corrupted(NamedTuple):
+    image: Image
+    hidden: NDArray[np.bool_] | None = None  # Pixels now behind something, to be cut from the outlines.
+
+
+Corruption = Callable[[Image, float, np.random.Generator, ArrayLike], Corrupted]
+
+
+def back_light(
+    image: Image, strength: float, rng: np.random.Generator, fruit_xyxy: ArrayLike = ()
+) -> Corrupted:
+    """Face the sun: all but the sky falls dark and dull, the sky blooms, and glare veils the picture."""
+    height, width = image.shape[:2]
+    grey = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
+    dull = cv2.addWeighted(image, 1 - 0.4 * strength, grey, 0.4 * strength, 0)
+    levels = np.arange(256) / 255
+    sky = ((levels - 0.7) / 0.2).clip(0, 1)
+    gain = np.rint(255 * (1 - 0.75 * strength * (1 - sky))).astype(np.uint8)
+    exposed = cv2.multiply(dull, cv2.LUT(grey, gain), scale=1 / 255)
+
+    small = cv2.resize(grey[..., 0], (GLARE_SIDE_PX, GLARE_SIDE_PX), interpolation=cv2.INTER_AREA)
+    bloom = cv2.GaussianBlur(sky[small], (0, 0), 1.5)
+    y, x = np.mgrid[:GLARE_SIDE_PX, :GLARE_SIDE_PX] / GLARE_SIDE_PX
+    from_sun = np.hypot(x - rng.uniform(0.1, 0.9), y - rng.uniform(-0.1, 0.25))
+    glare = strength * (0.04 + 0.35 * bloom + 0.9 / (1 + (from_sun / 0.16) ** 2))
+    veil = cv2.resize(cv2.convertScaleAbs(tint(glare, SUNLIGHT)), (width, height))
+    return Corrupted(cast(Image, ~cv2.multiply(~exposed, ~veil, scale=1 / 255)))
+
+
+def motion_blur(
+    image: Image, strength: float, rng: np.random.Generator, fruit_xyxy: ArrayLike = ()
+) -> Corrupted:
+    """Smear along a straight line, evenly about each pixel, so that outlines stay where they are."""
+    angle, half_streak = rng.uniform(0, math.pi), strength * LONGEST_STREAK * max(image.shape[:2]) / 2
+    reach = math.ceil(half_streak)
+    y, x = np.mgrid[-reach : reach + 1, -reach : reach + 1]
+    along, across = x * math.cos(angle) + y * math.sin(angle), y * math.cos(angle) - x * math.sin(angle)
+    kernel = (1 - np.abs(across)).clip(0, 1) * (half_streak + 0.5 - np.abs(along)).clip(0, 1)
+    return Corrupted(cast(Image, cv2.filter2D(image, -1, kernel / kernel.sum())))
+
+
+def add_leaves(image: Image, strength: float, rng: np.random.Generator, fruit_xyxy: ArrayLike) -> Corrupted:
+    """Put a leaf in front of each fruit."""
+    return _hide(image, fruit_xyxy, hide_behind_leaf, strength * MOST_BEHIND_LEAF, rng)
+
+
+def add_branches(image: Image, strength: float, rng: np.random.Generator, fruit_xyxy: ArrayLike) -> Corrupted:
+    """Put a branch across each fruit."""
+    return _hide(image, fruit_xyxy, hide_behind_branch, strength * MOST_BEHIND_BRANCH, rng)
+
+
+def _hide(
+    image: Image,
+    fruit_xyxy: ArrayLike,
+    hide_one: Callable[[Canvas, np.random.Generator, Point, float, float, float], None],
+    share: float,
+    rng: np.random.Generator,
+) -> Corrupted:
+    canvas = Canvas(image)
+    light = min(max(sum(cv2.mean(image)) / 3 / 110, 0.3), 1.2)  # Dim photos get dim foliage.
+    for left, top, right, bottom in np.reshape(fruit_xyxy, (-1, 4)).tolist():
+        radius = (right - left + bottom - top) / 4
+        if share > 0 and radius >= 1:
+            hide_one(canvas, rng, ((left + right) / 2, (top + bottom) / 2), radius, share, light)
+    return Corrupted(canvas.image, canvas.owner != BACKGROUND)
+
+
+CORRUPTIONS: dict[str, Corruption] = {
+    "back-light": back_light,
+    "motion-blur": motion_blur,
+    "leaves": add_leaves,
+    "branches": add_branches,
+}
