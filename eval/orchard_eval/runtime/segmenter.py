@@ -1,0 +1,51 @@
+"""An image in, its fruit out."""
+
+from typing import Any, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from .backends import Backend
+from .detection import Detection
+from .heads import Candidates, decode, suppress
+from .letterboxing import InputSize, Placement, letterbox
+from .masks import build_detections
+
+DEFAULT_CONF = 0.5
+DEFAULT_NMS_IOU = 0.7
+
+
+class Segmenter:
+    """Call it with an 8-bit BGR image of any size. The three stages are public so that they can be timed."""
+
+    def __init__(self, backend: Backend, class_names: Sequence[str], size: InputSize) -> None:
+        self.backend = backend
+        self.class_names = tuple(class_names)
+        self.size = size
+
+    def __call__(
+        self,
+        image: np.ndarray,
+        conf: float = DEFAULT_CONF,
+        nms_iou: float = DEFAULT_NMS_IOU,
+        limit: Optional[int] = None,
+    ) -> List[Detection]:
+        """Return every fruit that scores at least `conf`, best first; only the best `limit`, if given."""
+        tensor, placement = self.preprocess(image)
+        return self.postprocess(self.backend.run(tensor), placement, conf, nms_iou, limit)
+
+    def preprocess(self, image: np.ndarray) -> Tuple[Any, Placement]:
+        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+            raise ValueError(f"expected an 8-bit BGR image, not {image.dtype} of shape {image.shape}")
+        canvas, placement = letterbox(image, self.size)
+        return self.backend.prepare(canvas), placement
+
+    def postprocess(
+        self,
+        outputs: Sequence[np.ndarray],
+        placement: Placement,
+        conf: float,
+        nms_iou: float,
+        limit: Optional[int] = None,
+    ) -> List[Detection]:
+        kept = suppress(decode(outputs[:-1], placement.canvas_wh, conf), nms_iou)
+        return build_detections(Candidates(*(field[:limit] for field in kept)), outputs[-1][0], placement)
