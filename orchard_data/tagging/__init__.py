@@ -1,0 +1,1 @@
+"""Scenario tags suggested by rules, for data that has none."""
