@@ -15,6 +15,10 @@ from orchard_data.outputs import write_atomic
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
+class MissingColumnError(InputError):
+    """The table is not of the kind that was asked for."""
+
+
 def format_table(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> str:
     """Return CSV with LF line ends. None and missing keys are empty cells."""
     text = io.StringIO()
@@ -42,7 +46,7 @@ def read_table(path: Path, key_columns: Collection[str], encoding: str | None = 
                     ]
         except csv.Error as error:
             raise InputError(path, f"line {lines.line_num} is not CSV ({error})", "Save it again.") from None
-    raise InputError(path, f"has no column named {' or '.join(key_columns)}", "Add a header line.")
+    raise MissingColumnError(path, f"has no column named {' or '.join(key_columns)}", "Add a header line.")
 
 
 def _row(header: list[str], cells: list[str], path: Path, line: int) -> dict[str, str]:

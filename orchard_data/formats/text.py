@@ -15,13 +15,20 @@ Record = TypeVar("Record")
 MAX_FILE_BYTES = 1_000_000_000
 
 
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(path, f"is larger than {MAX_FILE_BYTES // 10**6:,} MB", "Split it up.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            path, f"cannot be read ({error.strerror})", "Check its path and permissions."
+        ) from None
+
+
 def read_text(path: Path, encoding: str | None = None) -> str:
     """Read UTF-8, UTF-16 or the given encoding. Others are never guessed: short files would be misread."""
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(
-            path, f"is larger than {MAX_FILE_BYTES // 10**6:,} MB", "Split it into several files."
-        )
-    content = path.read_bytes()
+    content = read_bytes(path)
     marked = json.detect_encoding(content)
     chosen = encoding if encoding and marked == "utf-8" else marked
     try:

@@ -1,0 +1,163 @@
+"""A folder of images and labels as a source: a cheap scan, then a load of each image that workers can share."""
+
+from __future__ import annotations
+
+import hashlib
+import posixpath
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchard_data.console import log
+from orchard_data.errors import InputError
+from orchard_data.formats import coco, isat, labelme, yolo
+from orchard_data.formats.drawing import FROM_BOXES, Drawing, Kind, to_sample
+from orchard_data.formats.text import read_bytes, read_text
+from orchard_data.images import image_size_wh
+from orchard_data.records import Capture, Frame, Sample, Tags
+from orchard_data.sources.frames_csv import read_captures
+from orchard_data.sources.listing import Listing
+from orchard_data.sources.pairing import Labels, Pairing
+from orchard_data.sources.tagging import tags_from_folders, tags_from_tables
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """An image and where its labels are."""
+
+    source: str  # Relative to the source folder. The label file's name, if the image is in it or outside.
+    path: Path  # The image file, or the label file that embeds it.
+    stamp: str  # Changes whenever loading could give another result.
+    label_path: Path | None = None
+    labels: Labels | None = None  # None: unlabelled.
+    capture: Capture | None = None
+    folder_tags: Tags = field(default_factory=dict)
+    table_tags: Tags = field(default_factory=dict)
+    encoding: str | None = None
+    fault: InputError | None = None  # Raised on loading, so that one run names every fault.
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    entries: list[Entry]  # In code-point order of `source`.
+    passed_over: list[tuple[Path, str]]  # Label files that are not used, each with the reason.
+
+
+def scan_source(
+    folder: Path,
+    *,
+    encoding: str | None = None,
+    tags_csv: Path | None = None,
+    folder_tags: Collection[str] = (),
+    exclude: Collection[Path] = (),
+) -> list[Entry]:
+    """List a source to build from. One that holds boxes and no outline is refused."""
+    survey = survey_source(
+        folder, encoding=encoding, tags_csv=tags_csv, folder_tags=folder_tags, exclude=exclude
+    )
+    if survey.passed_over:
+        path, reason = survey.passed_over[0]
+        more = len(survey.passed_over) - 1
+        log.warning(
+            "Passed over %s: %s.%s", path, reason, f" `orchard-data check` lists {more} more." * (more > 0)
+        )
+    require_outlines(folder, survey.entries)
+    return survey.entries
+
+
+def survey_source(
+    folder: Path,
+    *,
+    encoding: str | None = None,
+    tags_csv: Path | None = None,
+    folder_tags: Collection[str] = (),
+    exclude: Collection[Path] = (),
+) -> Survey:
+    """Pair the images under `folder` with their labels, reading as little as will do."""
+    if not folder.is_dir():
+        raise InputError(folder, "is not a folder", "Give the folder that holds the images and their labels.")
+    listing = Listing(folder, exclude)
+    pairing = Pairing(listing, encoding)
+    tables = tags_from_tables(listing, tags_csv, encoding)
+    captures = _read_captures(listing)
+    entries = []
+    for image in {*listing.images, *pairing.labels, *pairing.faults}:
+        labels, fault = pairing.labels.get(image), pairing.faults.get(image)
+        file = labels.file if labels else None
+        source = file if file and image.startswith("../") else image
+        details = (
+            captures.get(image),
+            tags_from_folders(source, folder_tags),
+            tables.get(image, {}),
+            encoding,
+            fault,
+        )
+        # A COCO file holds every image's labels, so its excerpt stands for it.
+        label_stamp = listing.stamp(file) if labels and file and not labels.excerpt else ""
+        state = ascii((listing.stamp(image), label_stamp, labels, details))
+        stamp = hashlib.blake2b(state.encode(), digest_size=12).hexdigest()
+        entries.append(
+            Entry(source, folder / image, stamp, folder / file if file else None, labels, *details)
+        )
+    passed_over = [(folder / name, reason) for name, reason in pairing.passed_over]
+    if not entries:
+        if passed_over:
+            raise InputError(*passed_over[0], "Give a folder that holds both the images and their labels.")
+        raise InputError(
+            folder, "holds no images", "Add images and labels; for recordings, run orchard-data ingest."
+        )
+    return Survey(sorted(entries, key=lambda entry: entry.source), passed_over)
+
+
+def require_outlines(folder: Path, entries: list[Entry]) -> None:
+    """Refuse a source of rectangles alone. In any other, reading stops at the first outline."""
+    has_boxes = False
+    for entry in entries:
+        if entry.label_path is None:
+            continue
+        try:
+            drawing, _, _ = load_drawing(entry)
+        except InputError:
+            continue
+        if drawing.has(Kind.OUTLINE):
+            return
+        has_boxes |= drawing.has(Kind.RECTANGLE, Kind.BOX)
+    if has_boxes:
+        raise InputError(folder, "has rectangles only, and square masks are not outlines", FROM_BOXES)
+
+
+def load_entry(entry: Entry) -> tuple[Sample, bytes]:
+    """Return the sample, with labels as typed, and the image file's content, not yet decoded."""
+    drawing, frame, content = load_drawing(entry)
+    sample = to_sample(drawing, frame, entry.label_path or entry.path)
+    return (sample if entry.labels else replace(sample, labelled=False)), content
+
+
+def load_drawing(entry: Entry) -> tuple[Drawing, Frame, bytes]:
+    """Return the shapes as drawn. A table's tags overrule the file's flags, and those the folder's name."""
+    if entry.fault:
+        raise entry.fault
+    path, labels = entry.label_path, entry.labels
+    drawing = Drawing()
+    if path and labels and labels.format in ("LabelMe", "ISAT"):
+        parse = labelme.parse_labelme if labels.format == "LabelMe" else isat.parse_isat
+        drawing = parse(read_text(path, entry.encoding), path)
+    embedded = entry.path == path
+    content = labelme.decode_base64(drawing.image_data, entry.path) if embedded else read_bytes(entry.path)
+    size_wh = image_size_wh(content, entry.path)
+    if path and labels and labels.format == "COCO":
+        drawing = coco.parse_excerpt(labels.excerpt, size_wh, path)
+    elif path and labels and labels.format == "YOLO":
+        drawing = yolo.parse_rows(read_text(path, entry.encoding), size_wh, labels.names, path)
+    if entry.folder_tags or entry.table_tags:
+        drawing = replace(drawing, tags={**entry.folder_tags, **drawing.tags, **entry.table_tags})
+    return drawing, Frame(entry.source, entry.path, size_wh, entry.capture), content
+
+
+def _read_captures(listing: Listing) -> dict[str, Capture]:
+    return {
+        posixpath.join(posixpath.dirname(table), image): capture
+        for table in listing.with_suffix(".csv")
+        if posixpath.basename(table) == "frames.csv"
+        for image, capture in read_captures(listing.folder / table).items()
+    }

@@ -1,0 +1,123 @@
+"""The files of a source folder, and finding an image by the name that a label file gives it.
+
+Names are POSIX paths relative to the folder, as text: `Path` objects would take most of a rebuild's time.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from orchard_data.images import IMAGE_SUFFIXES
+from orchard_data.sources.frames_csv import is_depth_picture
+
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages")
+
+_CLUTTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+_BUILD_FILES = frozenset({"manifest.csv", "data.yaml", "report.html"})
+
+
+def fold(name: str) -> str:
+    """Return one spelling for a name as Windows and macOS may each write it."""
+    return unicodedata.normalize("NFC", name).replace("\\", "/").casefold()
+
+
+def stem_of(name: str) -> str:
+    return fold(name.rpartition(".")[0])
+
+
+class Listing:
+    def __init__(self, folder: Path, exclude: Collection[Path] = ()) -> None:
+        self.folder = folder
+        self._seen = {os.path.realpath(path) for path in exclude} - {os.path.realpath(folder)}
+        self.files = dict(sorted(self._walk(os.fspath(folder), "")))
+        self._by_suffix: dict[str, list[str]] = defaultdict(list)
+        for name in self.files:
+            self._by_suffix[name[name.rfind(".") :].lower()].append(name)
+        self.images = sorted(
+            name
+            for suffix in IMAGE_SUFFIXES
+            for name in self._by_suffix[suffix]
+            if not (suffix == ".png" and is_depth_picture(Path(name)))
+        )
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        for name in self.images:
+            self._by_stem[stem_of(name)].append(name)
+
+    def _walk(self, folder: str, prefix: str) -> Iterator[tuple[str, str]]:
+        """Yield each file's name, and a stamp that changes with it. Linked folders are entered once."""
+        if (real := os.path.realpath(folder)) in self._seen:
+            return
+        self._seen.add(real)
+        with os.scandir(folder) as found:
+            entries = sorted(found, key=lambda entry: (entry.is_symlink(), entry.name))
+        if prefix and _BUILD_FILES.issubset(entry.name for entry in entries):
+            return
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _CLUTTER_FOLDERS:
+                continue
+            if entry.is_file():
+                yield prefix + entry.name, _stamp(entry.stat())
+            elif entry.is_dir():
+                yield from self._walk(entry.path, f"{prefix}{entry.name}/")
+            elif entry.is_symlink() and not Path(entry.path).exists():
+                yield prefix + entry.name, "dangling"
+
+    def with_suffix(self, suffix: str) -> list[str]:
+        return self._by_suffix[suffix]
+
+    def stamp(self, name: str) -> str:
+        return self.files.get(name) or _stamp((self.folder / name).stat())
+
+    def siblings(self, name: str) -> list[str]:
+        """Return the images called like this file: `a.jpg` for `a.json`, and for `a.jpg.json`."""
+        stem = stem_of(name)
+        found = self._by_stem.get(stem) or self.find("", stem)
+        exact = [image for image in found if image.startswith(name.rpartition(".")[0])]
+        return exact or found
+
+    def find(self, folder: str, relative: str) -> list[str]:
+        """Return the image at this path: of exactly that name, else of that name in any letter case."""
+        name = posixpath.normpath(posixpath.join(folder, relative.replace("\\", "/")))
+        found = [image for image in self._by_stem.get(stem_of(name), ()) if fold(image) == fold(name)]
+        return [name] if name in found else found
+
+    def ending_with(self, relative: str) -> list[str]:
+        """Return the images that share the most of this path's last components, the file's name at least."""
+        parts = fold(relative).split("/")
+        found = self._by_bare_name.get(parts[-1], [])
+        for count in range(2, len(parts) + 1):
+            if len(found) < 2:
+                break
+            tail = "/" + "/".join(parts[-count:])
+            found = [image for image in found if f"/{fold(image)}".endswith(tail)] or found
+        return found
+
+    @cached_property
+    def _by_bare_name(self) -> dict[str, list[str]]:
+        """Images by file name, with and without its suffix."""
+        index: dict[str, list[str]] = defaultdict(list)
+        for name in self.images:
+            bare = posixpath.basename(name)
+            index[fold(bare)].append(name)
+            index[stem_of(bare)].append(name)
+        return index
+
+
+def image_folders(label_folder: str) -> list[str]:
+    """Return where images lie when labels are kept apart: `images/val` for `labels/val`."""
+    parts = label_folder.split("/") if label_folder else []
+    return [
+        "/".join([*parts[:index], name, *parts[index + 1 :]])
+        for index in reversed(range(len(parts) + 1))
+        for name in IMAGE_FOLDERS
+    ]
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
