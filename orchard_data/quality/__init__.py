@@ -1,0 +1,1 @@
+"""Filters and checks: blur, duplicates, overlap, leaks and label faults."""

@@ -1,0 +1,121 @@
+"""Which images have landmarks in common, and how far these moved, without comparing all pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchard_data.quality.signature import VIEW_SIDE, Signature
+
+STILL = 1.5  # View pixels. Whatever is fixed to the camera, such as a gripper or a caption, moves less.
+
+_MAX_BITS_APART = 12
+_SAME_SPOT_BITS = 5
+_SORTS = 8
+_CELL = 9  # View pixels: parallax spreads the shifts of one pair of images.
+_CELLS = 2 * VIEW_SIDE // _CELL + 2
+_MATCHES_AT_ONCE = 500_000
+
+Indices = NDArray[np.int32]
+
+
+class Candidate(NamedTuple):
+    """Image `second` may show the view of image `first`, with the camera moved by (dx, dy)."""
+
+    first: int
+    second: int
+    dx: float
+    dy: float
+    votes: int
+
+
+def find_candidates(signatures: Sequence[Signature]) -> Iterator[Candidate]:
+    """Yield the likely overlaps, best supported first. Neighbours in the sequence are searched in full."""
+    codes = np.concatenate([signature.codes for signature in signatures])
+    xy = np.concatenate([signature.landmarks_xy for signature in signatures])
+    counts = [len(signature.codes) for signature in signatures]
+    owner = np.repeat(np.arange(len(signatures), dtype=np.int32), counts)
+
+    found = [_match_neighbours(codes, np.cumsum([0, *counts]).tolist())]
+    if len(signatures) > 2:
+        found += [pairs[:, abs(owner[pairs[0]] - owner[pairs[1]]) > 1] for pairs in _match_sorted(codes)]
+    packed = np.sort(np.concatenate([a.astype(np.int64) * len(codes) + b for a, b in found]))
+    packed = packed[np.diff(packed, prepend=-1) > 0]
+
+    # Batches end where an image's landmarks do, so that no pair's votes are divided.
+    starts = np.cumsum(counts) * len(codes)
+    ends = np.searchsorted(packed, starts)
+    cuts = ends[np.flatnonzero(np.diff(ends // _MATCHES_AT_ONCE)) + 1]
+    table = np.concatenate(
+        [_vote(*np.divmod(batch, max(len(codes), 1)), owner, xy, codes) for batch in np.split(packed, cuts)]
+    )
+    for row in table[np.argsort(-table[:, 4], kind="stable")]:
+        first, second, dx, dy, votes = row.tolist()
+        yield Candidate(int(first), int(second), dx, dy, int(votes))
+
+
+def sorted_neighbours(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """Return the order of the keys' leading bits. One plain sort, with the index in the trailing bits."""
+    index_bits = np.uint64((1 << len(keys).bit_length()) - 1)
+    packed = keys & ~index_bits | np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    return (packed & index_bits).astype(np.intp)
+
+
+def _match_neighbours(codes: NDArray[np.uint64], starts: list[int]) -> Indices:
+    found = [np.empty((2, 0), np.int32)]
+    for start, middle, end in zip(starts, starts[1:], starts[2:], strict=False):
+        apart = np.bitwise_count(codes[start:middle, None] ^ codes[middle:end])
+        rows, columns = np.divmod(np.flatnonzero(apart <= _MAX_BITS_APART), max(end - middle, 1))
+        found.append(np.array([rows + start, columns + middle], np.int32))
+    return np.concatenate(found, axis=1)
+
+
+def _match_sorted(codes: NDArray[np.uint64]) -> Iterator[Indices]:
+    """Pair codes that sort next to each other, reading them from several starting bits."""
+    landmarks = np.arange(len(codes), dtype=np.int32)
+    for _ in range(_SORTS):
+        order = sorted_neighbours(codes)
+        ordered = codes[order]
+        close = np.flatnonzero(np.bitwise_count(ordered[1:] ^ ordered[:-1]) <= _MAX_BITS_APART)
+        yield np.sort(landmarks[order[[close, close + 1]]], axis=0)
+        # One of two sightings of a spot goes on for both, or they would hide each other from a third.
+        same = close[np.bitwise_count(ordered[close] ^ ordered[close + 1]) <= _SAME_SPOT_BITS]
+        retired = order[same + 1]
+        codes, landmarks = np.delete(codes, retired), np.delete(landmarks, retired)
+        codes = codes << np.uint64(64 // _SORTS) | codes >> np.uint64(64 - 64 // _SORTS)
+
+
+def _vote(
+    a: Indices, b: Indices, owner: Indices, xy: NDArray[np.float32], codes: NDArray[np.uint64]
+) -> NDArray[np.float64]:
+    """Return a Candidate's fields for each pair of images on whose shift two matches or more agree.
+
+    Matches that stand still vote apart from the rest, so that a gripper cannot outvote the scene.
+    """
+    shift = xy[a] - xy[b]
+    still = np.abs(shift).max(axis=1) < STILL
+    ballot = (owner[a].astype(np.int64) * len(owner) + owner[b]) * 2 + still
+    ballots, ballot, sizes = np.unique(ballot, return_inverse=True, return_counts=True)
+    counted = sizes[ballot] > 1
+    a, b, shift, ballot = a[counted], b[counted], shift[counted], ballot[counted]
+    weight = 0.7 ** np.bitwise_count(codes[a] ^ codes[b])
+
+    # A tight cluster falls whole into a cell of at least one of three staggered grids.
+    tallies = []
+    for stagger in (0, 1 / 3, 2 / 3):
+        column, row = ((shift + VIEW_SIDE) / _CELL + stagger).astype(np.int64).T
+        cells, cell, votes = np.unique(
+            (ballot * _CELLS + row) * _CELLS + column, return_inverse=True, return_counts=True
+        )
+        total = np.bincount(cell, weight)
+        dx, dy = (np.bincount(cell, weight * along) / total for along in shift.T)
+        tallies.append(np.column_stack([cells // _CELLS**2, dx, dy, votes, total])[votes > 1])
+    tally = np.concatenate(tallies)
+    tally = tally[np.lexsort((-tally[:, 4], tally[:, 0]))]
+    winners = tally[np.diff(tally[:, 0], prepend=-1) > 0]
+    first, second = np.divmod(ballots[winners[:, 0].astype(int)] // 2, max(len(owner), 1))
+    return np.column_stack([first, second, winners[:, 1:4]])
