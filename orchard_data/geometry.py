@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import cv2
@@ -82,10 +83,19 @@ def outline_from_mask(mask: ArrayLike, offset_xy: tuple[float, float] = (0, 0)) 
     return outline if outline.is_valid else _areas_of(shapely.make_valid(outline, method="structure"))
 
 
-def single_ring(outline: Outline) -> Points:
-    """Return one open ring that fills as the outline does: parts and holes hang on bridges of no width."""
-    if isinstance(outline, Polygon) and not shapely.get_num_interior_rings(outline):
-        return shapely.get_coordinates(outline)[:-1]
+def single_rings(outlines: Sequence[Outline] | NDArray[Any]) -> list[Points]:
+    """Return for each outline one open ring that fills as it does."""
+    shapes = np.array(outlines, dtype=object)
+    points, counts = shapely.get_coordinates(shapes), shapely.get_num_coordinates(shapes).tolist()
+    holes = shapely.get_num_interior_rings(shapes).tolist()
+    return [
+        _bridged(outline) if holed or isinstance(outline, MultiPolygon) else points[end - count : end - 1]
+        for outline, holed, count, end in zip(outlines, holes, counts, accumulate(counts), strict=True)
+    ]
+
+
+def _bridged(outline: Outline) -> Points:
+    """Hang the other parts and the holes on the largest part, by bridges of no width."""
     parts = sorted(shapely.get_parts(shapely.orient_polygons(outline)), key=shapely.area, reverse=True)
     path, *rings = (shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(parts))
     for ring in rings:
@@ -102,7 +112,7 @@ def _nearest(points: Points, target: Points) -> int:
 
 def to_rles(outlines: Sequence[Outline], size_wh: tuple[int, int]) -> list[dict[str, Any]]:
     """Return COCO's compressed run lengths of the pixels whose centres lie inside each outline."""
-    rings = [single_ring(outline).ravel() for outline in outlines]
+    rings = [ring.ravel() for ring in single_rings(outlines)]
     return pycocotools.mask.frPyObjects(rings, size_wh[1], size_wh[0]) if rings else []
 
 

@@ -175,7 +175,7 @@ def to_annotations(sample: Sample, class_ids: Mapping[str, int]) -> list[dict[st
     masks = [
         {
             "segmentation": {"size": rle["size"], "counts": rle["counts"].decode()},
-            "area": int(pycocotools.mask.area(rle)),
+            "area": int(pycocotools.mask.area(rle)),  # Given a list, it fails beyond 255 masks.
             "bbox": bbox,
         }
         for rle, bbox in zip(rles, pycocotools.mask.toBbox(rles).tolist(), strict=True)

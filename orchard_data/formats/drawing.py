@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 
@@ -16,8 +16,9 @@ from orchard_data.classes import label_key
 from orchard_data.errors import InputError
 from orchard_data.geometry import Points, outline_from_mask, repair, repair_all
 from orchard_data.records import Frame, Instance, Outline, Sample, Tags
-from orchard_data.scenarios import UNREVIEWED, normalise_tag
+from orchard_data.scenarios import SUGGESTED, UNREVIEWED, normalise_tag
 
+CHECKED = "suggestions-checked"  # An image flag: once ticked, its suggested tags are a person's.
 IGNORE = "__ignore__"
 BACKGROUND_LABELS = ("__background__", "_background_")
 
@@ -121,6 +122,9 @@ def to_sample(drawing: Drawing, frame: Frame, path: Path) -> Sample:
     check_size(drawing, frame.size_wh, path)
     if drawing.has(Kind.BOX):
         raise InputError(path, "has a box where an outline is needed", FROM_BOXES)
+    if drawing.tags.get(CHECKED):
+        shapes = [replace(shape, tags=_confirmed(shape.tags)) for shape in drawing.shapes]
+        drawing = replace(drawing, shapes=shapes, tags=_confirmed(drawing.tags))
     left_out: Counter[str] = Counter()
     fruit: dict[Hashable, list[tuple[Shape, Outline]]] = {}
     ignored: list[Outline] = []
@@ -147,10 +151,15 @@ def to_sample(drawing: Drawing, frame: Frame, path: Path) -> Sample:
         frame,
         tuple(map(_joined, fruit.values())),
         tuple(ignored),
-        {name: present for name, present in drawing.tags.items() if name != UNREVIEWED},
+        {name: present for name, present in drawing.tags.items() if name not in (UNREVIEWED, CHECKED)},
         unreviewed=drawing.tags.get(UNREVIEWED, False),
         notes=tuple(notes),
     )
+
+
+def _confirmed(tags: Tags) -> Tags:
+    plain = {name: present for name, present in tags.items() if not name.startswith(SUGGESTED)}
+    return {name.removeprefix(SUGGESTED): present for name, present in tags.items()} | plain
 
 
 def _outlines(drawing: Drawing, frame: Frame) -> list[Outline | None]:

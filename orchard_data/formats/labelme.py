@@ -26,7 +26,7 @@ from orchard_data.formats.drawing import (
     traced_mask,
 )
 from orchard_data.formats.text import parse_json
-from orchard_data.geometry import Points, polygon_from, single_ring
+from orchard_data.geometry import polygon_from, single_rings
 from orchard_data.images import decode_image
 from orchard_data.records import Outline, Sample, Tags
 from orchard_data.scenarios import UNREVIEWED
@@ -138,7 +138,7 @@ def to_labelme(sample: Sample, image_name: str) -> dict[str, Any]:
 
 
 def _polygons(label: str, outline: Outline, tags: Tags, group: int | None) -> list[dict[str, Any]]:
-    rings: list[Points] = [single_ring(part) for part in shapely.get_parts(outline)]
+    rings = single_rings(shapely.get_parts(outline))
     return [
         {
             "label": label,

@@ -12,23 +12,34 @@ import shapely
 from orchard_data.errors import InputError
 from orchard_data.formats.drawing import Drawing, Kind, Shape, check_shape_count, checked_points
 from orchard_data.formats.text import read_text
-from orchard_data.geometry import polygon_from, single_ring
+from orchard_data.geometry import polygon_from, single_rings
 from orchard_data.records import Sample
 
 NAME_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names")
-DECIMALS = 6
 MAX_FRACTION = 2.0  # Outlines may leave the image a little. Beyond this, the numbers are pixels.
+
+# Printing floats would be a tenth of a build's time, so six decimals are looked up, three at a time.
+_THOUSANDTHS = np.array([f" {count / 1000:.3f}" for count in range(1001)], "S6")
+_MILLIONTHS = np.array([f"{count:03}" for count in range(1000)], "S3")
+_NUMBER = np.dtype([("thousandths", "S6"), ("millionths", "S3")])
 
 
 def to_rows(sample: Sample, class_ids: Mapping[str, int]) -> str:
     """Return the label file's text: a row for each fruit, whatever its parts and holes."""
-    rows = []
-    for fruit in sample.instances:
-        fractions = np.round(single_ring(fruit.outline) / sample.frame.size_wh, DECIMALS)
-        # msgspec prints floats several times faster than Python does.
-        numbers = msgspec.json.encode(fractions.ravel().tolist())[1:-1].replace(b",", b" ")
-        rows.append(f"{class_ids[fruit.label]} {numbers.decode()}\n")
-    return "".join(rows)
+    if not sample.instances:
+        return ""
+    rings = single_rings([fruit.outline for fruit in sample.instances])
+    # Rounded up, because Ultralytics truncates: 251 must not come back as 250.9999.
+    fractions = np.concatenate(rings) / sample.frame.size_wh
+    millionths = np.ceil(fractions.ravel() * 1e6 - 1e-6).astype(np.int32).clip(0, 1_000_000)
+    numbers = np.empty(len(millionths), _NUMBER)
+    numbers["thousandths"] = _THOUSANDTHS.take(millionths // 1000)
+    numbers["millionths"] = _MILLIONTHS.take(millionths % 1000)
+    rows = np.split(numbers, np.cumsum([ring.size for ring in rings[:-1]], dtype=int))
+    return "".join(
+        f"{class_ids[fruit.label]}{row.tobytes().decode()}\n"
+        for fruit, row in zip(sample.instances, rows, strict=True)
+    )
 
 
 def parse_rows(text: str, size_wh: tuple[int, int], names: Mapping[int, str], path: Path) -> Drawing:

@@ -1,4 +1,4 @@
-"""A folder of images and labels as a source: a cheap scan, then a load of each image that workers can share."""
+"""A folder of images and labels as a source: a cheap scan, then loads that workers can share."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from orchard_data.formats.drawing import FROM_BOXES, Drawing, Kind, to_sample
 from orchard_data.formats.text import read_bytes, read_text
 from orchard_data.images import image_size_wh
 from orchard_data.records import Capture, Frame, Sample, Tags
-from orchard_data.sources.frames_csv import read_captures
+from orchard_data.sources.frames_csv import FRAMES_CSV, read_captures
 from orchard_data.sources.listing import Listing
 from orchard_data.sources.pairing import Labels, Pairing
 from orchard_data.sources.tagging import tags_from_folders, tags_from_tables
@@ -158,6 +158,6 @@ def _read_captures(listing: Listing) -> dict[str, Capture]:
     return {
         posixpath.join(posixpath.dirname(table), image): capture
         for table in listing.with_suffix(".csv")
-        if posixpath.basename(table) == "frames.csv"
+        if posixpath.basename(table) == FRAMES_CSV
         for image, capture in read_captures(listing.folder / table).items()
     }

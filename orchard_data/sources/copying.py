@@ -1,0 +1,93 @@
+"""Writing LabelMe files for a source's images, beside them or in a copy. No file is ever replaced."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import PIL.Image
+
+from orchard_data.errors import InputError
+from orchard_data.formats.labelme import to_labelme
+from orchard_data.formats.text import read_bytes
+from orchard_data.images import is_image
+from orchard_data.outputs import exclusive, write_atomic
+from orchard_data.records import Sample
+from orchard_data.sources.folders import Entry
+from orchard_data.sources.frames_csv import FRAMES_CSV
+from orchard_data.sources.listing import stem_of
+
+
+class LabelWriter:
+    def __init__(self, source: Path, out: Path, entries: Sequence[Entry]) -> None:
+        self._source, self._out = source.resolve(), out
+        self._namesakes = Counter(stem_of(entry.source) for entry in entries)
+
+    def label_path(self, entry: Entry) -> Path:
+        """`a.jpg` beside `a.png` get `a.jpg.json` and `a.png.json`."""
+        path = self._out / entry.source
+        alone = self._namesakes[stem_of(entry.source)] == 1
+        return path.with_suffix(".json") if alone else path.with_name(f"{path.name}.json")
+
+    def is_done(self, entry: Entry) -> bool:
+        """Its file is there from an earlier run, and may have been corrected since."""
+        image = self._out / entry.source
+        if is_image(image) and image.exists() and image.stat().st_size != entry.path.stat().st_size:
+            raise _taken(image)
+        return os.path.lexists(self.label_path(entry))
+
+    def write(self, entry: Entry, sample: Sample, content: bytes) -> None:
+        """Write the image, then its labels if it has any: so a label file always marks finished work."""
+        image = self._out / entry.source
+        if not is_image(image):
+            with PIL.Image.open(io.BytesIO(content)) as header:
+                suffix = ".jpg" if header.format in ("JPEG", "MPO") else f".{header.format}".lower()
+            image = self.label_path(entry).with_suffix(suffix)
+        self._add(image, content)
+        depth = entry.capture.depth.resolve() if entry.capture and entry.capture.depth else None
+        if depth and depth.is_file() and depth.is_relative_to(self._source):
+            self._add(self._out / depth.relative_to(self._source), read_bytes(depth))
+        if sample.labelled and not self.is_done(entry):
+            write_atomic(self.label_path(entry), json.dumps(to_labelme(sample, image.name)))
+
+    def _add(self, path: Path, content: bytes) -> None:
+        if not path.exists():
+            write_atomic(path, content)
+        elif read_bytes(path) != content:
+            raise _taken(path)
+
+
+@contextmanager
+def label_writer(source: Path, out: Path | None, entries: Sequence[Entry]) -> Iterator[LabelWriter]:
+    """Write beside the images if `out` is None. A copy keeps the recordings' times and depth."""
+    if out and out.resolve().is_relative_to(source.resolve()):
+        raise InputError(
+            out, f"is inside {source}, whose images would then count twice", "Choose another --out."
+        )
+    with exclusive(out or source):
+        if out:
+            folders = {posixpath.dirname(entry.source) for entry in entries if entry.capture}
+            places = {place for folder in folders for place in (Path(folder), *Path(folder).parents)}
+            for table in (place / FRAMES_CSV for place in places if (source / place / FRAMES_CSV).is_file()):
+                _update_frames(source / table, out / table)
+        yield LabelWriter(source, out or source, entries)
+
+
+def _update_frames(table: Path, copy: Path) -> None:
+    """An earlier copy may lack later recordings. One that holds other rows is not ours."""
+    content = read_bytes(table)
+    if copy.exists() and not set(read_bytes(copy).splitlines()) <= set(content.splitlines()):
+        raise _taken(copy)
+    write_atomic(copy, content)
+
+
+def _taken(path: Path) -> InputError:
+    return InputError(
+        path, "is another file than the source's of that name", "Choose a new folder with --out."
+    )
