@@ -1,0 +1,58 @@
+"""Predictions and the match table as files, so that scoring can be repeated or checked by other tools."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from orchard_data.formats.tables import write_table
+from orchard_data.outputs import write_atomic
+from orchard_eval.scoring.listing import Entry, list_detections, list_fruit
+from orchard_eval.scoring.matching import IOU_THRESHOLDS, NONE
+from orchard_eval.scoring.scores import Scores
+
+MATCHES_VERSION = 1
+
+_COLUMNS = (
+    *("version", "side", "id", "image_id", "file_name", "class", "confidence", "outcome", "kind"),
+    *("partner", "mask_iou", "x", "y", "width", "height", "scenarios", "box_matches", "mask_matches"),
+)
+
+
+def save_predictions(predictions: Sequence[Mapping[str, Any]], path: Path) -> None:
+    write_atomic(path, msgspec.json.encode(predictions))
+
+
+def save_matches(scores: Scores, path: Path) -> None:
+    """Write a line for each annotation and each detection."""
+    write_table(path, _lines(scores), _COLUMNS)
+
+
+def _lines(scores: Scores) -> Iterator[dict[str, object]]:
+    table = scores.table
+    fruit, detections = table.truth.fruit, table.detections
+    of_fruit: dict[int, dict[str, list[str]]] = {}
+    of_detections: dict[int, dict[str, list[str]]] = {}
+    for column, matches in (("box_matches", table.box), ("mask_matches", table.mask)):
+        for level, row in np.argwhere(matches != NONE).tolist():
+            real, iou = int(matches[level, row]), f"{IOU_THRESHOLDS[level]:.2f}"
+            of_detections.setdefault(row, {}).setdefault(column, []).append(f"{iou}:{fruit.id[real]}")
+            of_fruit.setdefault(real, {}).setdefault(column, []).append(f"{iou}:{detections.id[row]}")
+    for entry in list_fruit(scores, np.ones(len(fruit), bool)):
+        yield _line("ignored" if fruit.ignored[entry.row] else "fruit", entry, of_fruit.get(entry.row, {}))
+    for entry in list_detections(scores, np.ones(len(detections), bool)):
+        yield _line("detection", entry, of_detections.get(entry.row, {}))
+
+
+def _line(side: str, entry: Entry, matches: Mapping[str, list[str]]) -> dict[str, object]:
+    cells = (
+        *(MATCHES_VERSION, side, entry.id, entry.image.id, entry.image.file_name, entry.class_name),
+        *(entry.confidence, entry.outcome, entry.kind, entry.partner, entry.mask_iou, *entry.box_xywh),
+        "|".join(entry.scenarios),
+        *("|".join(matches.get(column, ())) for column in _COLUMNS[-2:]),
+    )
+    return dict(zip(_COLUMNS, cells, strict=True))

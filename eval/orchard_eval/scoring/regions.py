@@ -1,0 +1,109 @@
+"""What fruit and detections share: COCO records read into columns, with masks as run lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import numpy as np
+from hotcoco import mask as rle
+from numpy.typing import NDArray
+
+from orchard_data.errors import InputError
+from orchard_data.formats.text import parse_json, read_text
+
+Record = TypeVar("Record")
+Flags = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Id = int | str
+Rle = dict[str, Any]
+
+MAX_REGIONS_PER_IMAGE = 5_000
+MAX_OVERHANG = 4  # Image sides. Rasterising a polygon takes memory in proportion to its length.
+
+
+class CocoRegion(msgspec.Struct, kw_only=True, gc=False):
+    image_id: Id
+    category_id: Id
+    bbox: Annotated[list[float], msgspec.Meta(max_length=4)] | None = None
+    segmentation: Rle | list[list[float]] | None = None
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Columns of equal length."""
+
+    id: list[Id]  # A fruit's id in the truth; a detection's place in the results, from 1.
+    image: Indices  # Into `Truth.images`.
+    category: Indices  # Into `Truth.class_names`.
+    box_xywh: Floats
+    area_px: Floats
+    masks: list[Rle]
+
+    def __len__(self) -> int:
+        return len(self.masks)
+
+    def by_image(self, images: int) -> list[Indices]:
+        """Return the rows of each image, in table order."""
+        ends = np.bincount(self.image, minlength=images).cumsum()
+        return np.split(np.argsort(self.image, kind="stable"), ends[:-1])
+
+
+def decode(source: object, kind: type[Record], name: str, what: str, remedy: str) -> Record:
+    """Read a JSON file, or check its equal in memory."""
+    try:
+        if isinstance(source, str | Path):
+            return parse_json(read_text(Path(source)), kind, Path(source), what)
+        return msgspec.convert(source, kind, strict=False)
+    except InputError as error:
+        raise InputError(name, error.cause, remedy) from None
+    except msgspec.ValidationError as error:
+        raise InputError(name, f"is not valid {what} ({error})", remedy) from None
+
+
+def read_shapes(
+    records: Sequence[CocoRegion], ids: Sequence[Id], sizes_hw: Sequence[list[int]], name: str, what: str
+) -> tuple[Floats, Floats, list[Rle]]:
+    """Return boxes, areas and masks. `what` is the word for one record in a message."""
+    boxes, areas, masks = [], [], []
+    for record, number, size_hw in zip(records, ids, sizes_hw, strict=True):
+        try:
+            mask = _run_lengths(record.segmentation, size_hw)
+            areas.append(rle.area(mask))
+            x, y, width, height = record.bbox or rle.to_bbox(mask)
+        except (ValueError, TypeError, KeyError, OverflowError) as error:
+            remedy = "Each needs a polygon or run-length mask at its image's size, and a bbox of 4 numbers."
+            raise InputError(name, f"{what} {number} cannot be scored ({error})", remedy) from None
+        masks.append(mask)
+        boxes.append((x, y, width, height))
+    return np.array(boxes, float).reshape(-1, 4), np.array(areas, float), masks
+
+
+def refuse_crowded(image: Indices, file_names: Sequence[str], name: str, what: str) -> None:
+    counts = np.bincount(image, minlength=1)
+    if counts.max() > MAX_REGIONS_PER_IMAGE:
+        cause = f"has {counts.max():,} {what} in {file_names[counts.argmax()]}"
+        raise InputError(name, cause, f"The limit is {MAX_REGIONS_PER_IMAGE:,}: cut the image into tiles.")
+
+
+def name_some(values: Sequence[object], most: int = 5) -> str:
+    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(repr, values[:most])) + rest
+
+
+def _run_lengths(segmentation: Rle | list[list[float]] | None, size_hw: list[int]) -> Rle:
+    if not segmentation:
+        raise ValueError("it has no segmentation; for boxes alone, see orchard-data label --from-boxes")
+    if isinstance(segmentation, dict):
+        if list(segmentation["size"]) != size_hw:
+            raise ValueError(f"its mask's height and width are {segmentation['size']}, its image's {size_hw}")
+        return segmentation
+    reach = MAX_OVERHANG * max(size_hw)
+    for part in segmentation:
+        if len(part) % 2 or not (-reach <= min(part, default=0) <= max(part, default=0) <= reach):
+            raise ValueError("its polygon is not a list of x, y pairs near the image")
+    return rle.merge([rle.fr_poly(part, *size_hw) for part in segmentation])

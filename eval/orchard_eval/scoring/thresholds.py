@@ -1,0 +1,50 @@
+"""The headline rates at every confidence threshold, and the choice of one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchard_data.errors import InputError
+from orchard_eval.scoring.matching import NONE, MatchTable, among
+from orchard_eval.scoring.regions import Flags, Floats, Indices
+
+THRESHOLDS = np.arange(1, 100) / 100
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Rates at each of THRESHOLDS; NaN where undefined."""
+
+    missed_rate: Floats
+    false_rate: Floats
+    accuracy: Floats
+
+
+def sweep(table: MatchTable) -> Sweep:
+    def reaching(chosen: Flags) -> Indices:
+        return np.searchsorted(-table.detections.confidence[chosen], -THRESHOLDS, side="right")
+
+    fruit = ~table.truth.fruit.ignored
+    tp, fp = reaching(among(fruit, table.any_class)), reaching(table.any_class == NONE)
+    total = fruit.sum()
+    with np.errstate(invalid="ignore"):
+        return Sweep((total - tp) / total, fp / (tp + fp), tp / (total + fp))
+
+
+def choose_conf(validation: MatchTable, max_false_rate: float | None = None) -> float:
+    """Return the threshold with the best accuracy, which is also the best F1, among those within the cap."""
+    rates = sweep(validation)
+    allowed = rates.accuracy > 0
+    if not allowed.any():
+        cause = f"no fruit of {validation.truth.name} is found at any threshold"
+        raise InputError("--conf auto", cause, "Train for longer, or give --conf a number.")
+    if max_false_rate is not None:
+        lowest = rates.false_rate[allowed].min()
+        if lowest > max_false_rate:
+            cause = f"no threshold keeps the false rate on {validation.truth.name} within {max_false_rate:g}"
+            raise InputError("--max-false-rate", cause, f"The lowest reached is {lowest:.4f}.")
+        allowed &= rates.false_rate <= max_false_rate
+    best = THRESHOLDS[allowed & (rates.accuracy == rates.accuracy[allowed].max())]
+    return float(best[len(best) // 2])  # The middle of a tie is furthest from doing worse.

@@ -1,0 +1,127 @@
+"""The match table at one confidence: what was found, and why the rest went wrong."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from hotcoco import mask as rle
+
+from orchard_eval.scoring.matching import NONE, MatchTable, among
+from orchard_eval.scoring.regions import Flags, Indices
+
+MOST = 0.5  # The share of a mask from which another covers it.
+
+
+class Verdict(IntEnum):
+    UNCOUNTED = 0  # An ignored region; a detection inside one, or under the threshold.
+    CORRECT = 1
+    WRONG_CLASS = 2
+    NOT_SEEN = 3
+    UNDER_THRESHOLD = 4
+    POOR_OUTLINE = 5
+    MERGED = 6
+    SPLIT = 7
+    DUPLICATE = 8
+    BACKGROUND = 9
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+
+MISSED_KINDS = (
+    Verdict.NOT_SEEN,
+    Verdict.UNDER_THRESHOLD,
+    Verdict.POOR_OUTLINE,
+    Verdict.MERGED,
+    Verdict.SPLIT,
+)
+FALSE_KINDS = (Verdict.BACKGROUND, Verdict.DUPLICATE, Verdict.POOR_OUTLINE, Verdict.MERGED, Verdict.SPLIT)
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Columns beside the table's fruit and detections. Class is ignored unless a verdict says so."""
+
+    conf: float
+    fruit: Indices  # Values of Verdict.
+    detections: Indices
+    confident: Flags
+    finder: Indices  # For each fruit, the detection that took it, however unsure, or NONE.
+    found: Flags  # Fruit.
+    missed: Flags  # Fruit.
+    false: Flags  # Detections.
+
+
+def judge(table: MatchTable, conf: float) -> Verdicts:
+    fruit, detections = table.truth.fruit, table.detections
+    confident = detections.confidence >= conf
+    hits = np.flatnonzero(among(~fruit.ignored, table.any_class))
+    finder = np.full(len(fruit), NONE)
+    finder[table.any_class[hits]] = hits
+    found = among(confident, finder)
+    missed = ~found & ~fruit.ignored
+    false = confident & (table.any_class == NONE)
+
+    merging, merged, fragment, split = _merges_and_splits(table, confident)
+    near = table.nearest != NONE
+    of_detections = np.select(
+        [~false, merging, fragment, among(found, table.nearest), near],
+        [Verdict.UNCOUNTED, Verdict.MERGED, Verdict.SPLIT, Verdict.DUPLICATE, Verdict.POOR_OUTLINE],
+        Verdict.BACKGROUND,
+    )
+    outlined = _flag(table.nearest[false & near], len(fruit))
+    of_fruit = np.select(
+        [~missed, merged, split, outlined, finder != NONE],
+        [Verdict.UNCOUNTED, Verdict.MERGED, Verdict.SPLIT, Verdict.POOR_OUTLINE, Verdict.UNDER_THRESHOLD],
+        Verdict.NOT_SEEN,
+    )
+    same_class = fruit.category[found] == detections.category[finder[found]]
+    of_fruit[found] = of_detections[finder[found]] = np.where(
+        same_class, Verdict.CORRECT, Verdict.WRONG_CLASS
+    )
+    return Verdicts(conf, of_fruit, of_detections, confident, finder, found, missed, false)
+
+
+def confusion_matrix(table: MatchTable, verdicts: Verdicts) -> Indices:
+    """Count true class (rows) by predicted class. The last column is missed, the last row background."""
+    truth, predicted = table.truth, table.detections.category
+    classes = len(truth.class_names)
+    matrix = np.zeros((classes + 1, classes + 1), np.intp)
+    np.add.at(matrix, (truth.fruit.category[verdicts.found], predicted[verdicts.finder[verdicts.found]]), 1)
+    np.add.at(matrix, (truth.fruit.category[verdicts.missed], classes), 1)
+    np.add.at(matrix, (classes, predicted[verdicts.false]), 1)
+    return matrix
+
+
+def _merges_and_splits(table: MatchTable, confident: Flags) -> tuple[Flags, Flags, Flags, Flags]:
+    """Flag detections that cover two fruit, and those fruit; then fragments of a fruit, and those fruit."""
+    fruit, detections, pairs = table.truth.fruit, table.detections, table.overlaps
+    pairs = pairs.where(confident[pairs.detection] & ~fruit.ignored[pairs.fruit] & (pairs.mask_iou > 0))
+    fruit_px, detection_px = fruit.area_px[pairs.fruit], detections.area_px[pairs.detection]
+    shared_px = np.rint((fruit_px + detection_px) * pairs.mask_iou / (1 + pairs.mask_iou))
+
+    covers = pairs.where(shared_px >= MOST * fruit_px)
+    merging = np.bincount(covers.detection, minlength=len(detections)) > 1
+    merged = _flag(covers.fruit[merging[covers.detection]], len(fruit))
+
+    pieces = pairs.where((shared_px >= MOST * detection_px) & (table.nearest[pairs.detection] == pairs.fruit))
+    pieces = pieces.where(np.bincount(pieces.fruit, minlength=len(fruit))[pieces.fruit] > 1)
+    fragment, split = np.zeros(len(detections), bool), np.zeros(len(fruit), bool)
+    largest: dict[int, int] = {}
+    for index in np.argsort(-pieces.mask_iou, kind="stable"):
+        real, piece = pieces.fruit[index], pieces.detection[index]
+        main = largest.setdefault(real, piece)
+        # A piece that lies mostly on the largest one is a duplicate of it, not another part of the fruit.
+        if (
+            piece != main
+            and rle.iou([detections.masks[piece]], [detections.masks[main]], [True])[0, 0] < MOST
+        ):
+            fragment[[piece, main]] = split[real] = True
+    return merging, merged, fragment, split
+
+
+def _flag(rows: Indices, length: int) -> Flags:
+    return np.bincount(rows, minlength=length) > 0
