@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+
+def ingest(
+    recordings: Annotated[
+        list[Path] | None,
+        Argument(help="Bags, videos or Viewer snapshots, or folders of them. Default: those in the config."),
+    ] = None,
+    out: Annotated[Path | None, Option(help="The folder for the frames. Default: frames.")] = None,
+    keep_all: Annotated[bool, Option("--keep-all", help="Write every frame, without thinning.")] = False,
+    config: Annotated[Path | None, Option(help="Default: datasets.yaml.")] = None,
+) -> None:
+    """Turn recordings into sharp, distinct frames to label, with aligned depth."""
+    if recordings and config:
+        raise BadParameter("give recordings or --config, not both")
+    if out and not recordings:
+        raise BadParameter("--out needs recordings; in the config, a source's `frames:` says where they go")
+    from orchard_data import ingest as work
+
+    jobs = [(recordings, out or Path("frames"))] if recordings else work.configured_recordings(config)
+    for sources, folder in jobs:
+        rows = work.ingest(sources, folder, keep_all)
+        kept = sum(bool(row.image) for row in rows)
+        print(f"{folder / 'colour'}: {kept:,} frames to label, out of {len(rows):,}")
+
+
+COMMANDS = [ingest]

@@ -1,0 +1,37 @@
+"""MP4, MOV, AVI and MKV files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+import cv2
+
+from orchard_data.console import log
+from orchard_data.errors import InputError
+from orchard_data.images import MAX_PIXELS, Image
+from orchard_data.sources.stream_frame import StreamFrame
+
+
+def read_video(path: Path) -> Iterator[StreamFrame]:
+    """Yield upright frames, timed from the start of the file."""
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # Else a line for each damaged block.
+    earlier_level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    video = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG)
+    cv2.utils.logging.setLogLevel(earlier_level)
+    try:
+        if video.get(cv2.CAP_PROP_FRAME_WIDTH) * video.get(cv2.CAP_PROP_FRAME_HEIGHT) > MAX_PIXELS:
+            raise InputError(path, f"has more than {MAX_PIXELS:,} pixels a frame", "Scale it down.")
+        declared, count = int(video.get(cv2.CAP_PROP_FRAME_COUNT)), 0
+        while (colour := video.read()[1]) is not None:
+            count += 1
+            yield StreamFrame.of(video.get(cv2.CAP_PROP_POS_MSEC) / 1000, cast(Image, colour))
+    finally:
+        video.release()
+    if not count:
+        cause = "is a video that was never closed, is damaged or has a codec that OpenCV lacks"
+        raise InputError(path, cause, "Copy it again, or convert it to H.264 with ffmpeg.")
+    if count < declared - 1:  # Some containers give only a duration, which rounds.
+        log.warning(f"{path}: only {count:,} of its {declared:,} frames can be read.")
