@@ -23,3 +23,6 @@ datasets:
       group_by: '_MG_\d+'  # Tiles of one photo overlap.
       val: [_MG_8080, _MG_3017]
       test: [_MG_8971]
+      # The benchmark split, as others use it. Two training photos show apples of val and test from other
+      # viewpoints: remove this line, and their tiles are left out.
+      overlap: false

@@ -1,4 +1,4 @@
-"""Augmented copies of training images. Albumentations moves the pixels, and the outlines follow its matrix."""
+"""Augmented copies of training images. Albumentations moves the pixels, and outlines follow its matrix."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import shapely
 from numpy.typing import NDArray
 
 from orchard_data.geometry import repair_all
-from orchard_data.images import Image
+from orchard_data.images import BLANK_GREY, Image
 from orchard_data.records import Instance, Sample
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or it asks the network for news at import.
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 Range = tuple[float, float]
 
 # Plain grey fills what a warp uncovers: a mirrored border would show fruit that has no outline.
-FILL = 114
-# The value that changes nothing, then the ranges on either side of it. The gap keeps a copy from being a twin.
+FILL = (BLANK_GREY,) * 3
+# The value that changes nothing, then a range on each side. The gap keeps a copy from being a twin.
 AMOUNTS: dict[str, tuple[float, Range, Range]] = {
     "rotate": (0, (-15, -3), (3, 15)),
     "scale": (1, (0.8, 0.95), (1.05, 1.2)),
@@ -85,9 +85,7 @@ def augment(
         run("HorizontalFlip")
         matrix = np.array([[-1.0, 0, image.shape[1] - 1], [0, 1, 0], [0, 0, 1]])
     if "rotate" in operations or "scale" in operations:
-        warp = run(
-            "Affine", rotate=amount("rotate"), scale=amount("scale"), keep_ratio=True, fill=(FILL,) * 3
-        )
+        warp = run("Affine", rotate=amount("rotate"), scale=amount("scale"), keep_ratio=True, fill=FILL)
         matrix = warp["matrix"] if matrix is None else warp["matrix"] @ matrix
     return image, sample if matrix is None else _moved(sample, matrix)
 

@@ -70,6 +70,7 @@ class Source(Settings):
     path: str  # Relative to the config.
     encoding: str | None = None  # Of the label files, where it is not Unicode.
     tags: str | None = None  # A CSV of scenario tags, relative to the config.
+    folder_tags: Names = ()  # Folder names that are tags, besides the built-in scenarios.
     frames: str | None = None  # Where a recording's frames go to be labelled.
 
     @classmethod
@@ -90,6 +91,7 @@ class SplitSettings(Settings):
     ratios: tuple[Share, Share, Share] = (7, 2, 1)
     group_by: str | None = None  # "folder", or a pattern whose match in the path names the group.
     groups: str | None = None  # A CSV that gives each image's tree or row, relative to the config.
+    overlap: bool = True  # False trusts the keys alone, as a published split may require.
     train: Names = ()
     val: Names = ()
     test: Names = ()
@@ -157,6 +159,7 @@ class DatasetConfig(Settings):
     aliases: dict[str, str] = {}
     split: SplitSettings = Field(default_factory=SplitSettings)
     augment: AugmentSettings = Field(default_factory=lambda: AugmentSettings.model_validate("lgvm"))
+    min_sharpness: Share | None = None  # Overrules the blur filter's threshold; 0 turns it off.
     keep: Names = ()  # Patterns of images to keep, whatever the filters say.
     exclude: Names = ()  # Patterns of images that are no input at all.
     include_unreviewed: bool = False

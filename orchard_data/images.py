@@ -17,6 +17,7 @@ Image = NDArray[np.uint8]
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"})
 JPEG_QUALITY = 95
+BLANK_GREY = 114  # What YOLO pads with, so networks learn to pass over it.
 MAX_PIXELS = 80_000_000
 
 _EXIF_ORIENTATION = 0x0112

@@ -32,6 +32,7 @@ class ManifestRow(msgspec.Struct, frozen=True, gc=False):
     fruit: int | None = None
     content_hash: str = ""  # Of the source image.
     file_hash: str = ""  # Of the file as written.
+    label_hash: str = ""  # Of its outlines, classes and tags as written.
     notes: str = ""
 
 

@@ -30,7 +30,7 @@ WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPEN
 
 
 class Workers(ExitStack):
-    """A pool that starts when a task proves large enough. Unlike `multiprocessing`, it needs no main guard."""
+    """A pool that starts once a task is large enough. Unlike `multiprocessing`, it needs no main guard."""
 
     def __init__(self, count: int | None = None) -> None:
         super().__init__()
@@ -44,9 +44,9 @@ class Workers(ExitStack):
         results = self._spread(function, jobs) if self._wanted_for(len(jobs)) else map(function, jobs)
         return progress(results, label, len(jobs))
 
-    def preload(self, module: str, expected_jobs: int) -> None:
+    def preload(self, module: str) -> None:
         """Have idle workers import a slow module while this process does something else."""
-        if self._wanted_for(expected_jobs):
+        if "_pool" in vars(self):
             for _ in range(self.count):
                 self._pool.submit(_import, module)
 
@@ -58,7 +58,7 @@ class Workers(ExitStack):
 
     @cached_property
     def _pool(self) -> Any:
-        lifeline, held_end = map(self.enter_context, Pipe(duplex=False))
+        lifeline, _held_open = map(self.enter_context, Pipe(duplex=False))
         pool = loky.ProcessPoolExecutor(
             self.count, initializer=_start_worker, initargs=(lifeline,), env=WORKER_ENVIRONMENT
         )
@@ -81,8 +81,9 @@ class Workers(ExitStack):
 
 
 def keep_torch_out() -> None:
-    """Stop albumentations from spending seconds on torch. Only for processes that will never use it."""
-    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    """Stop albumentations from spending seconds on optional imports, in a process that will not use them."""
+    for name in ("torch", "huggingface_hub"):
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
 def _start_worker(lifeline: Connection) -> None:

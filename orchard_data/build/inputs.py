@@ -1,0 +1,71 @@
+"""The images of every source, as one list in a fixed order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from orchard_data.errors import InputError
+from orchard_data.project import Project, resolve
+from orchard_data.sources.folders import Entry, scan_source
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    folder: str
+    source: str  # The entry's, in a form that can be written as UTF-8.
+    entry: Entry
+
+    @property
+    def key(self) -> str:
+        """Changes whenever the image or its labels do."""
+        return f"{self.folder}|{self.source}|{self.entry.stamp}"
+
+    def matches(self, patterns: Iterable[str]) -> bool:
+        """A pattern is a path in the source folder, a file's or a folder's name, or a glob of those."""
+        names = (self.source, *self.source.split("/"))
+        return any(
+            name == pattern or fnmatchcase(name, pattern) or name.startswith(f"{pattern.rstrip('/')}/")
+            for pattern in (written.replace("\\", "/") for written in patterns)
+            for name in names
+        )
+
+
+def list_inputs(project: Project) -> list[Input]:
+    """Ingest what recordings are new, then list every source."""
+    out = project.out.resolve()
+    for folder in project.folders:
+        if folder.path.resolve().is_relative_to(out):
+            raise InputError(
+                project.out, f"holds the source {folder.path}", "Choose another folder with --out."
+            )
+    for recordings, frames in project.recordings():
+        from orchard_data.ingest import ingest
+
+        ingest(recordings, frames)
+    inputs = []
+    for folder in {folder.path.resolve(): folder for folder in project.folders}.values():
+        entries = scan_source(
+            folder.path,
+            encoding=folder.source.encoding,
+            tags_csv=resolve(project.base, folder.source.tags) if folder.source.tags else None,
+            folder_tags=folder.source.folder_tags,
+            exclude=[out, *(other.path for other in project.folders)],
+        )
+        inputs += [
+            Input(folder.name, entry.source.encode(errors="backslashreplace").decode(), entry)
+            for entry in entries
+        ]
+    if not project.settings.exclude:
+        return inputs
+    require_matches("exclude", project.settings.exclude, inputs)
+    return [found for found in inputs if not found.matches(project.settings.exclude)]
+
+
+def require_matches(setting: str, patterns: Iterable[str], inputs: Sequence[Input]) -> None:
+    """A mistyped pattern would otherwise do nothing, silently."""
+    for pattern in patterns:
+        if not any(found.matches([pattern]) for found in inputs):
+            remedy = "Give it as in the manifest's `source` column, or remove it."
+            raise InputError(setting, f"'{pattern}' matches no image", remedy)

@@ -1,0 +1,96 @@
+"""The first pass: read each image and its labels, and keep only what selection needs."""
+
+from __future__ import annotations
+
+import io
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+import PIL.ExifTags
+import PIL.Image
+import shapely
+
+from orchard_data.build.cache import Cache, pack, unpacker
+from orchard_data.build.inputs import Input
+from orchard_data.dataset import content_hash
+from orchard_data.errors import InputError
+from orchard_data.images import decode_image
+from orchard_data.quality.signature import Signature, sign
+from orchard_data.sources.folders import Entry, load_entry
+from orchard_data.workers import Workers
+
+MIN_SIDE_PX = 10  # Ultralytics passes over anything smaller.
+
+_JPEG_END = b"\xff\xd9"
+
+
+class Facts(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    content_hash: str
+    signature: Signature
+    labelled: bool
+    unreviewed: bool
+    labels: list[str]  # Of each fruit, as typed.
+    areas_px: list[float]
+    image_tags: list[str]
+    fruit_tags: dict[str, int]
+    notes: tuple[str, ...]
+    clean_suffix: str | None  # None unless the file can be copied as it is.
+
+
+def inspect_all(inputs: Sequence[Input], cache: Cache, workers: Workers) -> list[Facts | InputError]:
+    decode = unpacker(Facts).decode
+    results = {
+        index: decode(packed) for index, found in enumerate(inputs) if (packed := cache.get(found.key))
+    }
+    new = [index for index in range(len(inputs)) if index not in results]
+    outcomes = workers.map(_inspect, [inputs[index].entry for index in new], "Reading images")
+    for outcome, index in zip(outcomes, new, strict=True):
+        if isinstance(outcome, bytes):
+            cache.put(inputs[index].key, outcome)
+        results[index] = decode(outcome) if isinstance(outcome, bytes) else outcome
+    cache.commit()
+    return [results[index] for index in range(len(inputs))]
+
+
+def _inspect(entry: Entry) -> bytes | InputError:
+    """Faults are returned, not raised, so that one run names them all."""
+    try:
+        sample, content = load_entry(entry)
+        image = decode_image(content, entry.path)
+    except InputError as error:
+        return error
+    except OSError as error:
+        return InputError(
+            error.filename or entry.path, str(error.strerror), "Check the file and its permissions."
+        )
+    if min(sample.frame.size_wh) < MIN_SIDE_PX:
+        return InputError(
+            entry.path, f"is under {MIN_SIDE_PX} pixels on a side", "Move it out of the source."
+        )
+    fruit = sample.instances
+    facts = Facts(
+        content_hash(content),
+        sign(image),
+        sample.labelled,
+        sample.unreviewed,
+        [one.label for one in fruit],
+        shapely.area([one.outline for one in fruit]).tolist(),
+        sorted(tag for tag, present in sample.tags.items() if present),
+        Counter(tag for one in fruit for tag, present in one.tags.items() if present),
+        sample.notes,
+        _clean_suffix(content),
+    )
+    return pack(facts)
+
+
+def _clean_suffix(content: bytes) -> str | None:
+    """Tools disagree about EXIF rotation, alpha and bit depth, and Ultralytics rewrites a JPEG with a tail."""
+    with PIL.Image.open(io.BytesIO(content)) as header:
+        if header.mode not in ("RGB", "L"):
+            return None
+        if "exif" in header.info and header.getexif().get(PIL.ExifTags.Base.Orientation, 1) != 1:
+            return None
+        if header.format == "PNG" and content[24] == 8:  # The bit depth, which Pillow does not tell.
+            return ".png"
+        return ".jpg" if header.format == "JPEG" and content.endswith(_JPEG_END) else None

@@ -1,0 +1,42 @@
+"""`orchard-data build` and `orchard-data diff`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+AsJson = Annotated[bool, Option("--json", help="Write JSON, and nothing else, to standard output.")]
+
+
+def build(
+    name: Annotated[str | None, Argument(help="A data set in the config. Default: the only one.")] = None,
+    config: Annotated[Path | None, Option("--config", help="Default: datasets.yaml.")] = None,
+    source: Annotated[
+        Path | None, Option("--source", help="A folder of labelled images: alone, or in place of NAME's own.")
+    ] = None,
+    out: Annotated[Path | None, Option("--out", help="Default: datasets/NAME.")] = None,
+    seed: Annotated[
+        int | None, Option("--seed", min=0, help="For the split and the augmented copies.")
+    ] = None,
+    skip_errors: Annotated[
+        bool, Option("--skip-errors", help="Leave out faulty files, and list them in the manifest.")
+    ] = False,
+    workers: Annotated[int | None, Option("--workers", min=1, help="Processes. Default: one a core.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Build a leak-free YOLO-seg data set, with COCO truth, a manifest and a report."""
+    import msgspec
+
+    from orchard_data.build import build_dataset
+    from orchard_data.project import open_project
+    from orchard_data.workers import keep_torch_out
+
+    keep_torch_out()
+    project = open_project(name, config, source=source, out=out, seed=seed, skip_errors=skip_errors)
+    summary = build_dataset(project, workers)
+    print(msgspec.json.encode(summary).decode() if as_json else summary)
+
+
+COMMANDS = [build]
