@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import msgspec
+
 from orchard_data.classes import label_key
 from orchard_data.errors import InputError
+from orchard_data.outputs import write_atomic
 from orchard_eval.scoring import MatchTable, Row, Scores, match, score_table
 from orchard_eval.scoring.caveats import results_caveats, truth_caveats
 from orchard_eval.scoring.comparison import Comparison, compare
+from orchard_eval.scoring.files import save_matches
 from orchard_eval.scoring.regions import name_some
 from orchard_eval.scoring.scores import DEFAULT_CONF, DEFAULT_RESAMPLES
 from orchard_eval.scoring.thresholds import choose_conf
@@ -71,6 +76,14 @@ class Evaluation:
             name: replace(row, selection=replace(row.selection, name=name, kind="blurred"))
         }
 
+    def save(self, folder: Path, suffix: str = "") -> None:
+        """Write the match table and any predictions that we made, so that scoring can be repeated."""
+        save_matches(self.scores, folder / f"matches{suffix}.csv")
+        if self.predictions is not None:
+            write_atomic(folder / f"predictions{suffix}.json", msgspec.json.encode(self.predictions))
+        if self.blurred:
+            self.blurred.save(folder, f"-{BLURRED}")
+
     def versus(self, baseline: Evaluation) -> dict[str, Comparison]:
         return {
             name: compare(row, baseline.rows[name])
@@ -90,7 +103,6 @@ def evaluate_model(
     """Score one model on a data set's split. Save its predictions and match table in `out`, if given."""
     from orchard_data.dataset import Dataset, open_dataset
     from orchard_eval.predict import open_model
-    from orchard_eval.scoring.files import save_matches, save_predictions
 
     dataset = data if isinstance(data, Dataset) else open_dataset(data)
     settings = settings or Settings()
@@ -98,8 +110,7 @@ def evaluate_model(
     validation = Split.of_dataset(dataset, "val") if settings.conf == "auto" else None
     (evaluation,) = evaluate([opened], Split.of_dataset(dataset, split), settings, validation)
     if out:
-        save_predictions(evaluation.predictions or [], out / "predictions.json")
-        save_matches(evaluation.scores, out / "matches.csv")
+        evaluation.save(out)
     return evaluation
 
 
@@ -107,7 +118,7 @@ def evaluate(
     entrants: Sequence[Model | Results], split: Split, settings: Settings, validation: Split | None = None
 ) -> list[Evaluation]:
     """Score each entrant on the same images and resamples. `validation` is needed for `conf="auto"`."""
-    names = _distinct_names(entrants)
+    names = distinct_names(entrants)
     notes: list[list[str]] = [[] for _ in entrants]
     # Every refusal comes before the first, slow, prediction.
     for entrant, name, said in zip(entrants, names, notes, strict=True):
@@ -148,6 +159,14 @@ def as_json(evaluations: Sequence[Evaluation]) -> dict[str, Any]:
             changes = {name: change.as_dict() for name, change in evaluation.versus(baseline).items()}
             entry["versus"] = {baseline.name: changes}
     return {"resamples": baseline.scores.resamples, "models": models}
+
+
+def all_notes(evaluations: Sequence[Evaluation]) -> list[str]:
+    return list(dict.fromkeys(note for evaluation in evaluations for note in evaluation.notes))
+
+
+def file_name(name: str) -> str:
+    return re.sub(r"[^\w+-]+", "-", name)[:80]
 
 
 def _evaluate(
@@ -225,11 +244,11 @@ def _check_classes(model: Model, name: str, split: Split) -> str | None:
         cause = f"has the class {name_some(unknown)}, but the truth has {name_some(ours)}"
         raise InputError(model.path or name, cause, "Score it on its own classes, or pass --ignore-class.")
     if unknown:
-        return f"{name} has the one class '{theirs[0]}' and the truth has {name_some(ours)}, so class is ignored."
+        return f"{name} has the one class '{theirs[0]}', not {name_some(ours)}, so class is ignored."
     return None
 
 
-def _distinct_names(entrants: Sequence[Model | Results]) -> list[str]:
+def distinct_names(entrants: Sequence[Model | Results]) -> list[str]:
     """Prefer a model's own name or a file's stem; where those clash, use as much of the path as it takes."""
     choices = []
     for place, entrant in enumerate(entrants, 1):

@@ -141,9 +141,16 @@ def to_latex(table: Table) -> str:
 
 def to_text(table: Table, width: int | None = None) -> str:
     """Fit the terminal: close the gaps, then drop intervals from the right, then continue below."""
-    width = width or shutil.get_terminal_size((100, 0)).columns
-    notes = [textwrap.fill(note, width) for note in table.notes]
-    return "\n".join([textwrap.fill(table.title, width), "\n\n".join(_fitted(table, width)), *notes]) + "\n"
+    blocks = "\n\n".join(_fitted(table, width or _terminal_width()))
+    return "\n".join([wrap(table.title, width), blocks, *(wrap(note, width) for note in table.notes)]) + "\n"
+
+
+def wrap(text: str, width: int | None = None) -> str:
+    return textwrap.fill(text, width or _terminal_width(), break_on_hyphens=False)
+
+
+def _terminal_width() -> int:
+    return shutil.get_terminal_size((100, 0)).columns
 
 
 def _fitted(table: Table, width: int) -> Iterator[str]:

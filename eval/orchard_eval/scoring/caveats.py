@@ -13,7 +13,7 @@ CUT_CONF = 0.005  # A file that goes down to COCO's 0.001 nearly always holds so
 def truth_caveats(scores: Scores) -> Iterator[str]:
     truth, overall = scores.table.truth, scores.overall
     if len(truth.fruit) and truth.fruit.ignored.all():
-        yield f"Every annotation of {truth.name} has iscrowd=1, so none is fruit. orchard-data build mends this."
+        yield f"Every annotation of {truth.name} has iscrowd=1, so none counts as fruit."
     if not scores.resamples or not overall.fruit:
         return
     if overall.groups < MIN_GROUPS:
@@ -26,7 +26,7 @@ def truth_caveats(scores: Scores) -> Iterator[str]:
             "If they are neighbouring frames, the intervals are too narrow."
         )
     if any(row.fruit and row.interval("missed_rate") is None for row in scores.rows.values()):
-        yield f"Rows without an interval have too few capture groups: under {MIN_GROUPS}, or most fruit in one or two."
+        yield f"Rows with no interval have under {MIN_GROUPS} capture groups, or most fruit in one or two."
 
 
 def results_caveats(scores: Scores, name: str) -> Iterator[str]:

@@ -1,16 +1,13 @@
-"""Predictions and the match table as files, so that scoring can be repeated or checked by other tools."""
+"""The match table as a CSV file, for other tools."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from orchard_data.formats.tables import write_table
-from orchard_data.outputs import write_atomic
 from orchard_eval.scoring.listing import Entry, list_detections, list_fruit
 from orchard_eval.scoring.matching import IOU_THRESHOLDS, NONE
 from orchard_eval.scoring.scores import Scores
@@ -21,10 +18,6 @@ _COLUMNS = (
     *("version", "side", "id", "image_id", "file_name", "class", "confidence", "outcome", "kind"),
     *("partner", "mask_iou", "x", "y", "width", "height", "scenarios", "box_matches", "mask_matches"),
 )
-
-
-def save_predictions(predictions: Sequence[Mapping[str, Any]], path: Path) -> None:
-    write_atomic(path, msgspec.json.encode(predictions))
 
 
 def save_matches(scores: Scores, path: Path) -> None:
