@@ -1,0 +1,1 @@
+"""One training path for every variant. `run.train` is the way in."""

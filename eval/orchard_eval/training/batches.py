@@ -1,0 +1,95 @@
+"""Batches that depend only on the seed and their place in the run, so a resumed run sees the same ones."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from orchard_eval.training.examples import Examples
+from orchard_eval.training.recipes import Recipe
+from orchard_eval.training.scenes import Scene, random_scene
+
+MAX_LOADER_PROCESSES = 12
+
+
+class Batch(NamedTuple):
+    images: Tensor  # Bytes: image, row, column, RGB.
+    owners: Tensor
+    image_indices: Tensor  # This and the next two have a row for each fruit.
+    class_ids: Tensor
+    boxes_xyxy: Tensor
+
+    def to(self, device: torch.device) -> Batch:
+        return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
+
+
+def collate(scenes: Sequence[Scene]) -> Batch:
+    arrays = (
+        np.stack([cv2.cvtColor(scene.image, cv2.COLOR_BGR2RGB) for scene in scenes]),
+        np.stack([scene.owners for scene in scenes]),
+        np.repeat(np.arange(len(scenes)), [len(scene.class_ids) for scene in scenes]),
+        np.concatenate([scene.class_ids for scene in scenes]),
+        np.concatenate([scene.boxes_xyxy for scene in scenes]),
+    )
+    return Batch(*map(torch.from_numpy, arrays))
+
+
+@dataclass
+class RunBatches(Dataset[Batch]):
+    """Every batch of a run, in order, as the process `rank` of `processes` sees it."""
+
+    examples: Examples
+    recipe: Recipe
+    seed: int
+    mask_stride: int
+    rank: int = 0
+    processes: int = 1
+
+    @property
+    def per_epoch(self) -> int:
+        return -(-len(self.examples) // self.recipe.batch)
+
+    def __len__(self) -> int:
+        return self.per_epoch * self.recipe.epochs
+
+    def __getitem__(self, step: int) -> Batch:
+        epoch, number = divmod(step, self.per_epoch)
+        recipe, count = self.recipe, len(self.examples)
+        if recipe.epochs - epoch <= min(recipe.plain_epochs, recipe.epochs // 10):
+            recipe = msgspec.structs.replace(recipe, mosaic=0)
+        order = np.random.default_rng([self.seed, 0, epoch]).permutation(count)
+        padded = count + -count % self.processes  # No process may be left without a last batch.
+        places = range(
+            number * recipe.batch + self.rank, min((number + 1) * recipe.batch, padded), self.processes
+        )
+        scenes = []
+        for place in places:
+            rng = np.random.default_rng([self.seed, 1, epoch, place])
+            scenes.append(random_scene(self.examples, order[place % count], recipe, self.mask_stride, rng))
+        return collate(scenes)
+
+    def stream(self, first_epoch: int, device: torch.device) -> Iterator[Batch]:
+        """On a CPU the network needs every core, so only a GPU gets loader processes."""
+        spare_cores = (os.cpu_count() or 1) // self.processes - 1
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=range(first_epoch * self.per_epoch, len(self)),
+            num_workers=0 if device.type == "cpu" else min(max(spare_cores, 1), MAX_LOADER_PROCESSES),
+            worker_init_fn=_use_one_thread,
+            pin_memory=device.type == "cuda",
+        )
+        return (batch.to(device) for batch in loader)
+
+
+def _use_one_thread(_worker: int) -> None:
+    cv2.setNumThreads(0)

@@ -1,0 +1,90 @@
+"""Training images, decoded once at training size, with their outlines."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import cv2
+import numpy as np
+import psutil
+import shapely
+from numpy.typing import NDArray
+
+from orchard_data.console import progress
+from orchard_data.errors import InputError
+from orchard_data.formats.drawing import Kind
+from orchard_data.formats.text import read_text
+from orchard_data.formats.yolo import parse_rows
+from orchard_data.images import Image, read_image
+
+RESIDENT_SHARE = 0.4  # Of the free memory and of the free disk. Images beyond it are decoded at each use.
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One image's fruit, in pixels at training size."""
+
+    size_wh: tuple[int, int]
+    class_ids: NDArray[np.int64]
+    boxes_xyxy: NDArray[np.float32]
+    rings: list[NDArray[np.float32]]
+
+
+class Examples:
+    """Pixels lie in one mapped file, so that loader processes share them on every platform."""
+
+    def __init__(self, files: Sequence[tuple[Path, Path]], classes: int, imgsz: int, cache: Path) -> None:
+        self.files, self.classes, self.imgsz, self.cache = files, classes, imgsz, cache
+        room = RESIDENT_SHARE * min(psutil.virtual_memory().available, shutil.disk_usage(cache.parent).free)
+        self.resident = min(len(files), int(room) // (3 * imgsz**2))
+        self.labels: list[Labels] = []
+        self._pixels: np.memmap | None = None
+        with cache.open("wb") as file, ThreadPoolExecutor() as pool:
+            loaded = pool.map(self._load, range(len(files)))
+            for index, (image, labels) in enumerate(progress(loaded, "Reading images", len(files))):
+                self.labels.append(labels)
+                if index < self.resident:
+                    file.write(image.tobytes().ljust(3 * imgsz**2, b"\0"))
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pixels": None}
+
+    def image(self, index: int) -> Image:
+        if index >= self.resident:
+            return self._decode(index)
+        if self._pixels is None:
+            self._pixels = np.memmap(self.cache, np.uint8, "r", shape=(self.resident, 3 * self.imgsz**2))
+        width, height = self.labels[index].size_wh
+        return np.asarray(self._pixels[index, : 3 * width * height]).reshape(height, width, 3)
+
+    def close(self) -> None:
+        self._pixels = None  # Windows cannot delete a mapped file.
+
+    def _decode(self, index: int) -> Image:
+        image = read_image(self.files[index][0])
+        scale = self.imgsz / max(image.shape[:2])
+        size_wh = [max(1, round(side * scale)) for side in image.shape[1::-1]]
+        # Linear, as the runtime's letterbox is: the model must learn the pixels that it will be shown.
+        return cast(Image, cv2.resize(image, size_wh, interpolation=cv2.INTER_LINEAR))
+
+    def _load(self, index: int) -> tuple[Image, Labels]:
+        image, path = self._decode(index), self.files[index][1]
+        size_wh = (image.shape[1], image.shape[0])
+        names = {class_id: str(class_id) for class_id in range(self.classes)}
+        shapes = parse_rows(read_text(path, None) if path.exists() else "", size_wh, names, path).shapes
+        if any(shape.kind is Kind.BOX for shape in shapes):
+            raise InputError(path, "holds boxes, not outlines", "Run orchard-data label --from-boxes.")
+        shapes = [shape for shape in shapes if not shape.geometry.is_empty]
+        rings = [shapely.get_coordinates(shape.geometry).astype(np.float32) for shape in shapes]
+        boxes = np.array([shape.geometry.bounds for shape in shapes], np.float32).reshape(-1, 4)
+        return image, Labels(
+            size_wh, np.array([int(shape.label) for shape in shapes], np.int64), boxes, rings
+        )

@@ -1,0 +1,118 @@
+"""Everything that decides a run's result, and the folder in which the run lives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from orchard_data.dataset import Dataset, content_hash
+from orchard_data.errors import InputError
+from orchard_data.outputs import write_atomic
+from orchard_eval.models.description import DESCRIPTION_FILE, ModelDescription
+from orchard_eval.models.lookup import RUNS
+from orchard_eval.models.variants import Variant
+from orchard_eval.training.recipes import Recipe
+
+PLAN_FILE = "run.json"
+PLAN_VERSION = 1
+HISTORY_FILE = "history.csv"
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a run learns from and is validated on: a data set's splits, or a fold of them."""
+
+    dataset: Dataset
+    fingerprint: str
+    train: list[Path]
+    val: list[Path]
+    val_truth: Path | dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Material:
+        train = dataset.images("train")
+        if not train:
+            raise InputError(dataset.data_yaml, "has no training images", "Build it again from more images.")
+        return cls(dataset, dataset.fingerprint, train, dataset.images("val"), dataset.coco_path("val"))
+
+    def trained_hashes(self) -> set[str]:
+        rows = [self.dataset.row_of(image) for image in self.train]
+        listed = {value for row in rows if row for value in (row.content_hash, row.file_hash)}
+        unlisted = (image for image, row in zip(self.train, rows, strict=True) if not row)
+        return listed | {content_hash(image.read_bytes()) for image in unlisted}
+
+
+@dataclass(frozen=True)
+class Job:
+    variant: Variant
+    recipe: Recipe
+    material: Material
+    seed: int = 0
+    weights: Path | None = None
+
+    @property
+    def description(self) -> ModelDescription:
+        return ModelDescription(
+            name=self.variant.name,
+            architecture={"base": self.variant.base, "parts": list(self.variant.parts)},
+            class_names=self.material.dataset.class_names,
+            imgsz=self.recipe.imgsz,
+        )
+
+    def plan(self) -> dict[str, Any]:
+        """Two jobs with equal plans are the same run, so one may go on where the other stopped."""
+        weights = self.weights and (
+            self.weights / DESCRIPTION_FILE if self.weights.is_dir() else self.weights
+        )
+        return {
+            "format_version": PLAN_VERSION,
+            "model": self.variant.name,
+            "fingerprint": self.material.fingerprint,
+            "seed": self.seed,
+            "weights": content_hash(weights.read_bytes()) if weights else None,
+            # Only what differs from the defaults, so that a setting added later leaves old plans equal.
+            "settings": {
+                key: value
+                for key, value in msgspec.structs.asdict(self.recipe).items()
+                if value != getattr(Recipe(), key)
+            },
+        }
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / DESCRIPTION_FILE).is_file()
+
+
+def default_folder(job: Job) -> Path:
+    """Return this job's unfinished run if there is one, else the next free number."""
+    plan, stem = job.plan(), f"{job.material.dataset.root.name}-{job.variant.name}"
+    for folder in sorted(RUNS.glob("*")):
+        if not is_finished(folder) and _read_plan(folder) == plan:
+            return folder
+    return next(folder for number in count(1) if not (folder := RUNS / f"{stem}-{number}").exists())
+
+
+def claim_folder(folder: Path, job: Job) -> None:
+    """Mark a new folder as this job's, or check that an existing one is."""
+    plan, found = job.plan(), _read_plan(folder)
+    if found is None:
+        if folder.exists() and any(not entry.name.endswith(".partial") for entry in folder.iterdir()):
+            raise InputError(
+                folder, "holds files that are not a run", "Choose a new or empty folder with --out."
+            )
+        write_atomic(folder / PLAN_FILE, msgspec.json.format(msgspec.json.encode(plan)))
+    elif found != plan:
+        differing = ", ".join(key for key in plan if plan[key] != found.get(key))
+        remedy = "Repeat that run's command to resume it, or choose another folder with --out."
+        raise InputError(folder, f"holds another run (it differs in {differing})", remedy)
+
+
+def _read_plan(folder: Path) -> dict[str, Any] | None:
+    try:
+        return msgspec.json.decode((folder / PLAN_FILE).read_bytes(), type=dict)
+    except (OSError, msgspec.DecodeError):
+        return None

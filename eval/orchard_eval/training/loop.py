@@ -1,0 +1,164 @@
+"""The epochs of a run, in one process or in each of several."""
+
+from __future__ import annotations
+
+import io
+import math
+import pickle
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from orchard_data.console import log, progress
+from orchard_data.errors import InputError
+from orchard_data.formats.tables import write_table
+from orchard_data.outputs import write_atomic
+from orchard_eval.training import hardware
+from orchard_eval.training.batches import Batch, RunBatches
+from orchard_eval.training.examples import Examples
+from orchard_eval.training.job import HISTORY_FILE, Job
+from orchard_eval.training.objectives import YoloObjective, YoloOutputs, make_objective
+from orchard_eval.training.shortcuts import take_shortcuts
+from orchard_eval.training.updates import Updater
+from orchard_eval.training.validation import validate, validation_losses
+
+STATE_FILE = "resume.state"
+STATE_VERSION = 1
+
+Epoch = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    job: Job
+    folder: Path
+    network: nn.Module  # At its starting weights, on the CPU.
+    train: Examples
+    val: Examples
+
+
+class Loop:
+    def __init__(self, inputs: Inputs, device: torch.device, rank: int = 0, processes: int = 1) -> None:
+        hardware.prepare(device)
+        self.inputs, self.device, self.rank = inputs, device, rank
+        job, recipe = inputs.job, inputs.job.recipe
+        self.network = inputs.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.dtype = hardware.compute_dtype(device, recipe)
+        steps_per_epoch = math.ceil(len(inputs.train) / recipe.batch)
+        self.objective = make_objective(
+            self.network, job.variant, recipe.epochs, steps_per_epoch * recipe.epochs, self.dtype
+        )
+        self.batches = RunBatches(inputs.train, recipe, job.seed, self.objective.mask_stride, rank, processes)
+        self.updater = Updater(self.network, recipe, steps_per_epoch, self.dtype)
+        take_shortcuts(self.network, device)  # After the updater has copied the plain network.
+        self.history: list[Epoch] = []
+
+    def run(self) -> tuple[nn.Module, list[Epoch]]:
+        """Train to the last epoch. Return the running average of the weights, and the history."""
+        self._resume()
+        job, objective = self.inputs.job, self.objective
+        forward = self._forward_pass()
+        stream = self.batches.stream(len(self.history), self.device)
+        for epoch in range(len(self.history), job.recipe.epochs):
+            torch.manual_seed(hash((job.seed, epoch, self.rank)))  # Mask R-CNN samples its proposals.
+            row = self._train_epoch(forward, stream, epoch)
+            self.history.append(row)
+            if self.rank == 0:
+                due = (epoch + 1) % job.recipe.validate_every == 0 or epoch + 1 == job.recipe.epochs
+                if due and job.material.val:
+                    average = self.updater.average.ema
+                    row |= validation_losses(average, objective, job, self.inputs.val, epoch, self.dtype)
+                    row |= validate(average, job)
+                self._save()
+                self._report(row)
+        return self.updater.average.ema, self.history
+
+    def _forward_pass(self) -> nn.Module:
+        objective = self.objective
+        if (
+            self.device.type == "cuda"
+            and self.inputs.job.recipe.cuda_graph
+            and isinstance(objective, YoloObjective)
+        ):
+            eager = YoloOutputs(self.network, self.dtype)
+            objective.outputs = hardware.Replayed(eager, self.batches[0].images.to(self.device))
+        if self.batches.processes == 1:
+            return objective
+        return DistributedDataParallel(objective, find_unused_parameters=True)
+
+    def _train_epoch(self, forward: nn.Module, stream: Iterator[Batch], epoch: int) -> Epoch:
+        start, count = time.perf_counter(), self.batches.per_epoch
+        totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.device))
+        images = 0
+        batches = progress(islice(stream, count), f"Epoch {epoch + 1}, batch", count)
+        for step, batch in enumerate(batches, epoch * count):
+            size = len(batch.images) * self.batches.processes
+            loss, parts = forward(batch, epoch)
+            self.updater.learn(loss * size, step, self.network)
+            images += size
+            for name, value in {"loss": loss.detach(), **parts}.items():
+                totals[name] += value * size
+        losses = {name: float(total) / images for name, total in totals.items()}
+        if not math.isfinite(losses["loss"]):
+            remedy = "Start again with a lower --set learning_rate, or with --set precision=float32."
+            raise InputError(self.inputs.folder, f"the loss is not finite in epoch {epoch + 1}", remedy)
+        timing = {
+            "learning_rate": self.updater.learning_rate(epoch),
+            "seconds": round(time.perf_counter() - start, 2),
+        }
+        return {"epoch": epoch + 1, "images": images, **losses, **timing}
+
+    def _parts(self) -> dict[str, Any]:
+        box_terms = getattr(self.objective, "box_terms", nn.ModuleList())  # They hold WIoU's running mean.
+        return {"network": self.network, "box_terms": box_terms, "updater": self.updater}
+
+    def _save(self) -> None:
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        buffer = io.BytesIO()
+        torch.save(state | {"format_version": STATE_VERSION, "history": self.history}, buffer)
+        write_atomic(self.inputs.folder / STATE_FILE, buffer.getvalue())
+        self._write_history()
+
+    def _write_history(self) -> None:
+        columns = list(dict.fromkeys(column for row in self.history for column in row))
+        rows = [dict.fromkeys(columns) | row for row in self.history]
+        write_table(self.inputs.folder / HISTORY_FILE, rows, columns)
+
+    def _resume(self) -> None:
+        path = self.inputs.folder / STATE_FILE
+        if not path.is_file():
+            return
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+            for name, part in self._parts().items():
+                part.load_state_dict(state[name])
+        except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError):
+            raise InputError(path, "is damaged", "Delete it, and the run starts again.") from None
+        self.history = state["history"]
+        if self.rank == 0:
+            self._write_history()
+            log.info("Resuming after epoch %d", len(self.history))
+
+    def _report(self, row: Epoch) -> None:
+        epochs = self.inputs.job.recipe.epochs
+        left = timedelta(seconds=round(row["seconds"] * (epochs - row["epoch"])))
+        speed = row["images"] / max(row["seconds"], 0.01)
+        score = "" if row.get("val_mask_ap50") is None else f", val mask AP50 {row['val_mask_ap50']:.3f}"
+        log.info(
+            "Epoch %d of %d: loss %.3f, %.0f images/s, %s left%s",
+            row["epoch"],
+            epochs,
+            row["loss"],
+            speed,
+            left,
+            score,
+        )

@@ -1,0 +1,83 @@
+"""Training settings as frozen data: each paper's own, and one for short runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from orchard_data.errors import InputError, suggest
+
+Count = Annotated[int, Meta(ge=1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+STRIDE = 32
+
+
+class Recipe(msgspec.Struct, frozen=True, kw_only=True):
+    """The defaults are the LGVM paper's, and Ultralytics' where it is silent."""
+
+    epochs: Count = 300
+    batch: Count = 24
+    imgsz: Annotated[int, Meta(ge=2 * STRIDE, le=4096)] = 640
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.01
+    final_rate_share: Share = 0.01
+    schedule: Literal["cosine", "linear"] = "cosine"
+    momentum: Annotated[float, Meta(gt=0, lt=1)] = 0.937
+    weight_decay: Share = 0.0005
+    warmup_epochs: Annotated[float, Meta(ge=0)] = 3
+    images_per_update: Count = 64  # Gradients of smaller batches are summed up to about this many.
+    averaging_ramp: Count = 2000  # Updates over which the running average of the weights lengthens.
+    mosaic: Share = 1.0
+    plain_epochs: Annotated[int, Meta(ge=0)] = (
+        10  # The last ones, without mosaic. A tenth of the run at most.
+    )
+    scale: Annotated[float, Meta(ge=0, lt=1)] = 0.5
+    translate: Annotated[float, Meta(ge=0, le=0.5)] = 0.1
+    flip: Share = 0.5
+    hue: Share = 0.015
+    saturation: Share = 0.7
+    value: Share = 0.4
+    precision: Literal["auto", "float32"] = "auto"
+    cuda_graph: bool = True
+    validate_every: Count = 10
+
+
+RECIPES = {
+    "lgvm": Recipe(),
+    "dsw": Recipe(epochs=200, batch=128, schedule="linear"),
+    # The papers' SGD needs thousands of updates, which a small data set or a short run does not give it.
+    "quick": Recipe(
+        epochs=100,
+        batch=8,
+        optimizer="adamw",
+        learning_rate=0.002,
+        momentum=0.9,
+        weight_decay=0.05,
+        warmup_epochs=1,
+        images_per_update=8,
+    ),
+}
+
+
+def default_recipe(variant_name: str) -> str:
+    return variant_name if variant_name in RECIPES else "lgvm"
+
+
+def make_recipe(name: str, changes: Mapping[str, object]) -> Recipe:
+    """Return a named recipe with some settings changed. Values may be text, and None changes nothing."""
+    if name not in RECIPES:
+        raise InputError("--recipe", f"'{name}' is unknown", suggest(name, RECIPES))
+    settings = msgspec.structs.asdict(RECIPES[name])
+    for key, value in changes.items():
+        if key not in settings:
+            raise InputError("--set", f"'{key}' is not a setting", suggest(key, settings))
+        if value is not None:
+            settings[key] = value
+    try:
+        recipe = msgspec.convert(settings, Recipe, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError("training settings", str(error), "docs/training.md gives each range.") from None
+    return msgspec.structs.replace(recipe, imgsz=-(-recipe.imgsz // STRIDE) * STRIDE)

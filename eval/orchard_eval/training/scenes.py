@@ -1,0 +1,134 @@
+"""Online augmentation: Ultralytics' mosaic, zoom, shift, flip and colour jitter, with one warp a tile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import cast
+
+import orchard_eval.models.offline  # noqa: F401
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from ultralytics.utils.ops import segment2box
+
+from orchard_data.images import Image
+from orchard_eval.training.examples import Examples
+from orchard_eval.training.recipes import Recipe
+
+GREY = 114
+MIN_SIDE_PX = 2
+MIN_VISIBLE_SHARE = 0.01  # Of the box of a fruit that the edge cuts.
+SUPERSAMPLE = 2  # OpenCV fills every pixel that an outline touches; on a finer grid that bias is small.
+SUBPIXEL_BITS = 4
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Draws an example at `point * zoom_xy + origin_xy`. A negative zoom mirrors it."""
+
+    index: int
+    zoom_xy: NDArray[np.float64]
+    origin_xy: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Scene:
+    image: Image
+    class_ids: NDArray[np.int64]
+    boxes_xyxy: NDArray[np.float32]
+    owners: NDArray[np.int16]  # For each mask cell, 1 + the index of its fruit, or 0.
+
+
+def plain_scene(examples: Examples, index: int, mask_stride: int) -> Scene:
+    margin = (examples.imgsz - np.array(examples.labels[index].size_wh)) // 2
+    return compose(examples, [Placement(index, np.ones(2), margin.astype(float))], mask_stride)
+
+
+def random_scene(
+    examples: Examples, index: int, recipe: Recipe, mask_stride: int, rng: np.random.Generator
+) -> Scene:
+    side = examples.imgsz
+    zoom = rng.uniform(1 - recipe.scale, 1 + recipe.scale)
+    zoom_xy = np.array([-zoom if rng.random() < recipe.flip else zoom, zoom])
+    centre = side * rng.uniform(0.5 - recipe.translate, 0.5 + recipe.translate, 2)
+    # Each tile is pinned to `centre` by one point, given in fractions of its size.
+    pins: list[tuple[float, float]] = [(0.5, 0.5)]
+    indices = [index]
+    if rng.random() < recipe.mosaic:
+        centre += zoom * side * rng.uniform(-0.5, 0.5, 2)
+        pins = [(1, 1), (0, 1), (1, 0), (0, 0)]
+        indices += rng.integers(len(examples), size=3).tolist()
+    placements = [
+        Placement(tile, zoom_xy, centre - zoom_xy * pin * examples.labels[tile].size_wh)
+        for tile, pin in zip(indices, pins, strict=True)
+    ]
+    scene = compose(examples, placements, mask_stride)
+    _jitter_colour(scene.image, recipe, rng)
+    return scene
+
+
+def compose(examples: Examples, placements: list[Placement], mask_stride: int) -> Scene:
+    side = examples.imgsz
+    image = np.full((side, side, 3), GREY, np.uint8)
+    fruit = []
+    for placement in placements:
+        _paint(image, examples, placement)
+        fruit += _visible_fruit(examples, placement)
+    # Large fruit first, so that a small one inside another's outline keeps its pixels.
+    fruit.sort(key=lambda one: -np.prod(one[1][2:] - one[1][:2]))
+
+    owners = np.zeros((side * SUPERSAMPLE, side * SUPERSAMPLE), np.int16)
+    for number, (_, _, ring) in enumerate(fruit, 1):
+        fixed_point = np.rint((ring * SUPERSAMPLE - 0.5) * 2**SUBPIXEL_BITS).astype(np.int32)
+        cv2.fillPoly(owners, [fixed_point], [number], shift=SUBPIXEL_BITS)
+    step = mask_stride * SUPERSAMPLE
+    return Scene(
+        image,
+        np.array([class_id for class_id, _, _ in fruit], np.int64),
+        np.array([box for _, box, _ in fruit], np.float32).reshape(-1, 4),
+        owners[step // 2 :: step, step // 2 :: step].copy(),
+    )
+
+
+def _paint(canvas: Image, examples: Examples, placement: Placement) -> None:
+    zoom, origin = placement.zoom_xy, placement.origin_xy
+    corners = np.sort([origin, origin + zoom * examples.labels[placement.index].size_wh], axis=0)
+    (left, top), (right, bottom) = np.rint(corners).clip(0, len(canvas)).astype(int).tolist()
+    if right > left and bottom > top:
+        # Labels count from a pixel's corner, OpenCV from its centre.
+        matrix = np.column_stack([np.diag(zoom), origin + (zoom - 1) / 2 - (left, top)])
+        canvas[top:bottom, left:right] = cv2.warpAffine(
+            examples.image(placement.index),
+            matrix,
+            (right - left, bottom - top),
+            borderMode=cv2.BORDER_REPLICATE,
+        )
+
+
+def _visible_fruit(examples: Examples, placement: Placement) -> list[tuple[int, NDArray, NDArray]]:
+    """Return the class, box and ring of each fruit of which enough lands on the canvas."""
+    labels, side = examples.labels[placement.index], examples.imgsz
+    corners = np.sort(labels.boxes_xyxy.reshape(-1, 2, 2) * placement.zoom_xy + placement.origin_xy, axis=1)
+    on_canvas = (corners[:, 1] > 0).all(1) & (corners[:, 0] < side).all(1)
+    cut = ((corners < 0) | (corners > side)).any((1, 2))
+    fruit = []
+    for index in np.flatnonzero(on_canvas):
+        ring = labels.rings[index] * placement.zoom_xy + placement.origin_xy
+        box = whole = corners[index].ravel()
+        if cut[index]:
+            box = segment2box(ring, side, side)
+        width, height = box[2:] - box[:2]
+        if min(width, height) > MIN_SIDE_PX and width * height > MIN_VISIBLE_SHARE * np.prod(
+            whole[2:] - whole[:2]
+        ):
+            fruit.append((labels.class_ids[index], box, ring))
+    return fruit
+
+
+def _jitter_colour(image: Image, recipe: Recipe, rng: np.random.Generator) -> None:
+    hue, saturation, value = rng.uniform(-1, 1, 3) * (recipe.hue, recipe.saturation, recipe.value)
+    levels = np.arange(256)
+    table = np.dstack([np.rint(levels + 180 * hue) % 180, levels * (1 + saturation), levels * (1 + value)])
+    hsv = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), table.clip(0, 255).astype(np.uint8))
+    cv2.cvtColor(cast(Image, hsv), cv2.COLOR_HSV2BGR, dst=image)

@@ -1,0 +1,100 @@
+"""From gradients to new weights, on Ultralytics' schedule: warm-up, accumulation, clipping, averaging."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import orchard_eval.models.offline  # noqa: F401
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from ultralytics.utils.torch_utils import ModelEMA
+
+from orchard_eval.training.recipes import Recipe
+
+MAX_GRADIENT_NORM = 10.0
+WARMUP_BIAS_RATE = 0.1
+WARMUP_MOMENTUM = 0.8
+
+
+class Updater:
+    def __init__(self, network: nn.Module, recipe: Recipe, steps_per_epoch: int, dtype: torch.dtype) -> None:
+        self.recipe, self.steps_per_epoch = recipe, steps_per_epoch
+        self.batches_per_update = max(round(recipe.images_per_update / recipe.batch), 1)
+        self.warmup_steps = round(min(recipe.warmup_epochs, recipe.epochs - 1) * steps_per_epoch)
+        self.average = ModelEMA(network, tau=recipe.averaging_ramp)
+        self.scaler = torch.GradScaler(enabled=dtype == torch.float16)
+        self.last_update = -1
+
+        groups: dict[str, list[nn.Parameter]] = {"weights": [], "norms": [], "biases": []}
+        for name, parameter in network.named_parameters():
+            if parameter.requires_grad:
+                groups["biases" if "bias" in name else "weights" if parameter.ndim > 1 else "norms"].append(
+                    parameter
+                )
+        self.parameters = [parameter for group in groups.values() for parameter in group]
+        # Gradients keep buffers of their own: a CUDA graph reuses the ones that it returns.
+        self.gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
+        for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
+            parameter.grad = gradient
+
+        decay = recipe.weight_decay * recipe.batch * self.batches_per_update / recipe.images_per_update
+        settings = [
+            {"params": group, "name": name, "weight_decay": decay * (name == "weights")}
+            for name, group in groups.items()
+        ]
+        self.optimizer: torch.optim.Optimizer
+        if recipe.optimizer == "sgd":
+            self.optimizer = torch.optim.SGD(settings, momentum=recipe.momentum, nesterov=True, foreach=True)
+        else:
+            self.optimizer = torch.optim.AdamW(settings, betas=(recipe.momentum, 0.999), fused=True)
+
+    def learning_rate(self, epoch: int) -> float:
+        recipe, done = self.recipe, epoch / self.recipe.epochs
+        left = (1 + math.cos(math.pi * done)) / 2 if recipe.schedule == "cosine" else 1 - done
+        return recipe.learning_rate * (recipe.final_rate_share + left * (1 - recipe.final_rate_share))
+
+    def learn(self, loss: Tensor, step: int, network: nn.Module) -> None:
+        """Take in one batch's summed loss, and update the weights if enough have come."""
+        self.scaler.scale(loss).backward()
+        warmth = min(step / self.warmup_steps, 1) if self.warmup_steps else 1
+
+        def warming(start: float, end: float) -> float:
+            return float(np.interp(warmth, (0, 1), (start, end)))
+
+        is_last = step + 1 == self.steps_per_epoch * self.recipe.epochs
+        if step - self.last_update < round(warming(1, self.batches_per_update)) and not is_last:
+            return
+        is_sgd = self.recipe.optimizer == "sgd"
+        for group in self.optimizer.param_groups:
+            start = WARMUP_BIAS_RATE if is_sgd and group["name"] == "biases" else 0
+            group["lr"] = warming(start, self.learning_rate(step // self.steps_per_epoch))
+            if is_sgd:
+                group["momentum"] = warming(WARMUP_MOMENTUM, self.recipe.momentum)
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM, foreach=True)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad(set_to_none=False)
+        self.average.update(network)
+        self.last_update = step
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "average": self.average.ema.state_dict(),
+            "updates": self.average.updates,
+            "last_update": self.last_update,
+            "gradients": self.gradients,  # An update can span the end of an epoch.
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.scaler.load_state_dict(state["scaler"])
+        self.average.ema.load_state_dict(state["average"])
+        self.average.updates, self.last_update = state["updates"], state["last_update"]
+        for gradient, saved in zip(self.gradients, state["gradients"], strict=True):
+            gradient.copy_(saved)
