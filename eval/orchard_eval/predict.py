@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from pycocotools import mask as rle
 
-from orchard_data.console import progress
-from orchard_data.errors import InputError
-from orchard_data.images import read_image
+from orchard_data.console import log, progress
+from orchard_data.errors import InputError, require_extra
+from orchard_data.images import Image
+from orchard_data.outputs import write_atomic
+from orchard_data.pipeline import map_ahead
+from orchard_eval.inputs import Input
 from orchard_eval.models.description import ModelDescription, read_description
-from orchard_eval.pipeline import map_ahead
-from orchard_eval.runtime import Detection, Segmenter
-from orchard_eval.runtime.bundle import SETTINGS_FILE, BundleError, load
-from orchard_eval.runtime.letterboxing import InputSize, SizeWH
+from orchard_eval.models.lookup import resolve_model
+from orchard_eval.runtime import Detection, Location, Segmenter, locate
+from orchard_eval.runtime.bundle import NETWORK_FILES, SETTINGS_FILE, BundleError, load, read_settings
+from orchard_eval.runtime.letterboxing import InputSize, SizeWH, round_to_stride
 from orchard_eval.runtime.segmenter import DEFAULT_NMS_IOU
 
 if TYPE_CHECKING:
     import torch
 
 AP_CONF = 0.001
+MAX_SIDE = 4096
 
 Row = dict[str, Any]
 
@@ -35,6 +41,14 @@ class Model:
     path: Path | None = None  # None for a network in memory.
 
 
+@dataclass(frozen=True)
+class Prediction:
+    frame: Input
+    image: Image
+    detections: list[Detection]
+    locations: list[Location | None] | None  # Beside the detections. None for a frame without depth.
+
+
 def open_model(
     spec: str | Path,
     data: Path | None = None,
@@ -43,25 +57,29 @@ def open_model(
     device: str | None = None,
     throughput: bool = True,
 ) -> Model:
-    """Open a variant's latest run, a run or export folder, or an Ultralytics `.pt`."""
-    from orchard_eval.models.lookup import resolve_model
+    """Open a variant's latest run, a run or export folder, or an Ultralytics `.pt`.
 
+    With `throughput` an export takes several frames at once; without, every core works on one frame.
+    """
+    imgsz = checked_size(imgsz) if imgsz else None
     path = resolve_model(str(spec), data)
-    if (path / SETTINGS_FILE).is_file():
+    if is_export(path):
         with bundle_faults():
-            segmenter = load(path, device, throughput)
-        if imgsz is not None:
+            segmenter = _open_export(path, device, throughput)
+        if imgsz and isinstance(segmenter.size, int):
             segmenter.size = imgsz
+        elif imgsz and imgsz not in (segmenter.size, long_side(segmenter.size)):
+            cause = f"was exported for {size_text(segmenter.size)} only"
+            raise InputError(path, cause, "Leave out --imgsz, or export it again at that size.")
         return Model(read_description(path), segmenter, path)
 
+    require_extra("train", "torch", "ultralytics")
     from orchard_eval.models.checkpoint import load_checkpoint
     from orchard_eval.models.devices import pick_device
 
     checkpoint = load_checkpoint(path)
     network = checkpoint.network.to(pick_device(device))
-    return Model(
-        checkpoint.description, from_network(network, checkpoint.description, imgsz=imgsz).segmenter, path
-    )
+    return replace(from_network(network, checkpoint.description, imgsz=imgsz), path=path)
 
 
 def from_network(
@@ -74,6 +92,43 @@ def from_network(
     return Model(description, Segmenter(backend, description.class_names, imgsz or description.imgsz))
 
 
+def is_export(path: Path) -> bool:
+    return (path / SETTINGS_FILE).is_file()
+
+
+def _open_export(folder: Path, device: str | None, throughput: bool) -> Segmenter:
+    """Away from its board, an RKNN export runs in the simulator, and a float TensorRT one as its ONNX."""
+    settings = read_settings(folder)
+    if settings.format == "rknn" and not find_spec("rknnlite"):
+        from orchard_eval.simulator import Simulator
+
+        return Segmenter(Simulator(folder, settings), settings.class_names, settings.size)
+    unbuilt = settings.format == "tensorrt" and not (folder / NETWORK_FILES["tensorrt"]).is_file()
+    if unbuilt and settings.precision != "int8":
+        log.info("%s has no engine yet, so its ONNX runs here, in float32", folder)
+        return load(folder, device, throughput, run_as="onnx")
+    return load(folder, device, throughput)
+
+
+def checked_size(size: InputSize) -> InputSize:
+    """Round each side up to a whole number of the network's coarsest cells."""
+    if long_side(size) > MAX_SIDE:
+        raise InputError("--imgsz", f"is over {MAX_SIDE}", "Cut larger images into tiles.")
+    return (
+        round_to_stride(size)
+        if isinstance(size, int)
+        else (round_to_stride(size[0]), round_to_stride(size[1]))
+    )
+
+
+def long_side(size: InputSize) -> int:
+    return size if isinstance(size, int) else max(size)
+
+
+def size_text(size: InputSize) -> str:
+    return str(size) if isinstance(size, int) else "{}x{}".format(*size)
+
+
 @contextmanager
 def bundle_faults() -> Iterator[None]:
     """The runtime imports nothing of ours, so it has an error class of its own."""
@@ -81,6 +136,34 @@ def bundle_faults() -> Iterator[None]:
         yield
     except BundleError as error:
         raise InputError(*error.args) from None
+
+
+def predict_frame(
+    model: Model, frame: Input, image: Image, conf: float, nms_iou: float, limit: int | None = None
+) -> Prediction:
+    """Find the fruit in a decoded frame, and where there is depth, their positions and sizes."""
+    with bundle_faults():
+        detections = model.segmenter(image, conf, nms_iou, limit)
+    if not (frame.read_depth_mm and frame.intrinsics_fx_fy_cx_cy):
+        return Prediction(frame, image, detections, None)
+    depth_mm = frame.read_depth_mm()
+    if depth_mm.shape != image.shape[:2]:
+        raise InputError(frame.name, "differs in size from its depth map", "Run orchard-data ingest again.")
+    locations = [locate(fruit, depth_mm, frame.intrinsics_fx_fy_cx_cy) for fruit in detections]
+    return Prediction(frame, image, detections, locations)
+
+
+def predict_frames(
+    model: Model,
+    frames: Iterable[Input],
+    conf: float = AP_CONF,
+    nms_iou: float = DEFAULT_NMS_IOU,
+    limit: int | None = None,
+) -> Iterator[Prediction]:
+    """Yield a prediction for each frame, in order. Later frames are decoded while the network runs."""
+    streams = model.segmenter.backend.streams
+    decoded = map_ahead(lambda frame: (frame, frame.read_colour()), frames, streams)
+    return map_ahead(lambda job: predict_frame(model, *job, conf, nms_iou, limit), decoded, streams)
 
 
 def predict_images(
@@ -91,15 +174,42 @@ def predict_images(
     limit: int | None = None,
 ) -> list[Row]:
     """Return COCO results, with the images numbered from 1 in the order given."""
+    predictions = predict_frames(model, map(Input.of_file, paths), conf, nms_iou, limit)
+    numbered = enumerate(progress(predictions, "Predicting", len(paths)), 1)
+    return [row for number, found in numbered for row in rows_of(found, model, number)]
 
-    def predict(numbered: tuple[int, Path]) -> list[Row]:
-        image_id, path = numbered
-        image = read_image(path)
-        found = model.segmenter(image, conf, nms_iou, limit)
-        return to_rows(found, image.shape[1::-1], model.segmenter.class_names, image_id, path.name)
 
-    results = map_ahead(predict, enumerate(paths, 1), model.segmenter.backend.streams)
-    return [row for rows in progress(results, "Predicting", len(paths)) for row in rows]
+def write_results(model: Model, predictions: Iterable[Prediction], out: Path) -> tuple[int, int]:
+    """Write COCO results, a line for each frame, and return how many frames and detections there were."""
+    if out.exists() and not _holds_results(out):
+        raise InputError(out, "exists and is not a result file", "Name a new .json file with --out.")
+    lines, frames, detections = [], 0, 0
+    for frames, prediction in enumerate(predictions, 1):
+        if rows := rows_of(prediction, model, frames):
+            lines.append(msgspec.json.encode(rows)[1:-1])
+            detections += len(rows)
+    write_atomic(out, b"[%b]\n" % b",\n".join(lines))
+    return frames, detections
+
+
+def _holds_results(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = b"".join(file.read(64).split())
+    return start in (b"", b"[]") or start.startswith(b'[{"image_id":')
+
+
+def rows_of(prediction: Prediction, model: Model, image_id: int) -> list[Row]:
+    frame, (height, width) = prediction.frame, prediction.image.shape[:2]
+    rows = to_rows(prediction.detections, (width, height), model.segmenter.class_names, image_id, frame.name)
+    if frame.timestamp_s is not None:
+        for row in rows:
+            row["timestamp"] = frame.timestamp_s
+    for row, location in zip(rows, prediction.locations or (), strict=False):
+        row["position_m"] = [round(value, 4) for value in location.position_m] if location else None
+        row["diameter_m"] = round(location.diameter_m, 4) if location else None
+    return rows
 
 
 def to_rows(

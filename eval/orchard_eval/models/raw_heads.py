@@ -13,23 +13,27 @@ from orchard_eval.models.network import fold_network
 from orchard_eval.runtime.backends import Backend
 
 if TYPE_CHECKING:
+    from ultralytics.nn.modules import Proto
     from ultralytics.nn.tasks import SegmentationModel
 
 
 class RawHeads(nn.Module):
     """Returns the tensors that `runtime.heads` reads, from a folded copy of the network."""
 
-    def __init__(self, network: SegmentationModel) -> None:
+    def __init__(self, network: SegmentationModel, for_cpu: bool = False) -> None:
         super().__init__()
         folded = fold_network(network).float()
         *layers, head = folded.model
         self.layers = nn.ModuleList(layers)
         self.sources: list[int | list[int]] = [layer.f for layer in layers]
         self.level_sources: list[int] = list(head.f)
+        self.levels = len(self.level_sources)
         branches = head.one2one if head.end2end else head.one2many
         levels = zip(branches["box_head"], branches["cls_head"], branches["mask_head"], strict=True)
         self.branches = nn.ModuleList(branch for level in levels for branch in level)
         self.prototypes = head.proto
+        if for_cpu:
+            _merge_upsampling(self.prototypes)
         self.prototypes_read_every_level = hasattr(head.proto, "feat_refine")  # As YOLO26's do.
         self.eval()
 
@@ -40,9 +44,30 @@ class RawHeads(nn.Module):
                 maps[source] if isinstance(source, int) else [maps[i] for i in source]
             )
         levels = [maps[index] for index in self.level_sources]
-        per_level = len(self.branches) // len(levels)
+        per_level = len(self.branches) // self.levels
         heads = [branch(levels[index // per_level]) for index, branch in enumerate(self.branches)]
         return *heads, self.prototypes(levels if self.prototypes_read_every_level else levels[0])
+
+
+@torch.no_grad()
+def _merge_upsampling(proto: Proto) -> None:
+    """Replace the prototypes' 2x2 transposed convolution and the 3x3 after it by one 4x4, at 40% of the cost.
+
+    The first one's bias is missing from the 3x3's zero padding, so it cannot join the merged bias. It becomes
+    the weight of an extra input channel that is constant. NPUs and GPUs are left with the operators they favour.
+    """
+    before, upsample, after = proto.cv1.conv, proto.upsample, proto.cv2.conv
+    before.weight = nn.Parameter(torch.cat([before.weight, torch.zeros_like(before.weight[:1])]), False)
+    before.bias = nn.Parameter(torch.cat([before.bias, before.bias.new_ones(1)]), False)
+    before.out_channels += 1
+    constant = proto.cv1.act(before.bias.new_ones(1))
+    taps = torch.cat([upsample.weight, (upsample.bias / constant)[None, :, None, None].expand(1, -1, 2, 2)])
+    merged = nn.ConvTranspose2d(
+        before.out_channels, after.out_channels, 4, stride=2, padding=1, device="meta"
+    )
+    merged.weight = nn.Parameter(nn.functional.conv2d(taps, after.weight, padding=2), False)
+    merged.bias = after.bias
+    proto.upsample, proto.cv2.conv = nn.Identity(), merged
 
 
 class TorchBackend(Backend):
@@ -51,7 +76,8 @@ class TorchBackend(Backend):
 
     def __init__(self, network: SegmentationModel, device: torch.device) -> None:
         self.device = device
-        self.network = RawHeads(network).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.gpu = device.index if device.type == "cuda" else None
+        self.network = RawHeads(network, device.type == "cpu").to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def run(self, tensor: np.ndarray) -> Sequence[np.ndarray]:
         with torch.inference_mode():

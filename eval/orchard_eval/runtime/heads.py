@@ -13,6 +13,7 @@ import numpy as np
 
 from .letterboxing import SizeWH
 
+INPUT_NAME = "image"
 BRANCHES = ("boxes", "scores", "coefficients")
 
 

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 STRIDE = 32
+LEAST_SIDE = 64  # SCSA pools 7 cells of 8 pixels.
 PAD_GREY = 114
 
 SizeWH = Tuple[int, int]
@@ -27,7 +28,7 @@ class Placement(NamedTuple):
 
 
 def round_to_stride(side: int) -> int:
-    return -(-side // STRIDE) * STRIDE
+    return max(-(-side // STRIDE) * STRIDE, LEAST_SIDE)
 
 
 def place(image_wh: SizeWH, size: InputSize) -> Placement:

@@ -1,7 +1,7 @@
 """What runs the network. Each module imports its vendor's library, so only the one in use is loaded."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Sequence
+from typing import Any, Optional, Sequence
 
 import cv2
 import numpy as np
@@ -11,6 +11,7 @@ class Backend(ABC):
     name: str
     precision: str  # What the network really computes in on this machine.
     streams = 1  # How many threads may call `run` at once.
+    gpu: Optional[int] = None  # The number of the NVIDIA GPU in use.
 
     def prepare(self, canvas: np.ndarray) -> Any:
         """Turn a BGR canvas into the network's input: by default, RGB bytes as (1, height, width, 3)."""

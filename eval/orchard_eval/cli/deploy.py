@@ -1,0 +1,189 @@
+"""`predict`, `export`, `bench` and `view`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import BadParameter, Option
+
+from orchard_eval.cli import options
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from orchard_eval.inputs import Input
+
+SOURCE_HELP = "An image, a folder, a video, a recording, a webcam's number, or realsense[:SERIAL]."
+
+Size = Annotated[
+    str | None,
+    Option(
+        "--imgsz", metavar="N|WxH", help="Long side, or a fixed size such as 640x480. Default: as trained."
+    ),
+]
+NamedRunData = Annotated[
+    Path | None,
+    Option("--data", help="The data set whose runs a variant's name means. Default: the last built."),
+]
+
+
+def predict(
+    model: options.Model,
+    source: Annotated[str, Option("--source", help=SOURCE_HELP)],
+    out: Annotated[Path, Option("--out", help="The COCO results to write.")] = Path("predictions.json"),
+    conf: Annotated[
+        float | None,
+        Option("--conf", min=0, max=1, help="Default: 0.001 for images, as AP needs, and 0.5 for streams."),
+    ] = None,
+    nms_iou: Annotated[
+        float, Option("--nms-iou", min=0, max=1, help="Boxes that overlap more are one.")
+    ] = 0.7,
+    imgsz: Size = None,
+    frames: Annotated[int | None, Option("--frames", min=1, help="Stop after this many.")] = None,
+    data: NamedRunData = None,
+    device: options.Device = None,
+) -> None:
+    """Find fruit and write COCO results, with 3D positions where there is depth."""
+    from itertools import islice
+
+    from orchard_data.console import log, progress
+    from orchard_eval.inputs import open_source
+    from orchard_eval.predict import AP_CONF, open_model, predict_frames, write_results
+    from orchard_eval.runtime.segmenter import DEFAULT_CONF
+
+    size, found = _parse_size(imgsz), open_source(source)
+    opened = open_model(model, data, imgsz=size, device=device)
+    if conf is None:
+        conf = AP_CONF if found.stills else DEFAULT_CONF
+    backend = opened.segmenter.backend
+    log.info(
+        "Running %s in %s%s", backend.name, backend.precision, "; Ctrl-C stops and saves" * found.is_live
+    )
+    chosen = islice(_until_interrupted(found) if found.is_live else found, frames)
+    predictions = progress(
+        predict_frames(opened, chosen, conf, nms_iou), "Predicting", frames or len(found.stills)
+    )
+    done, detections = write_results(opened, predictions, out)
+    print(f"{out}: {detections:,} detections at confidence {conf:g} or more, in {done:,} frames")
+
+
+def export(
+    model: options.Model,
+    format: Annotated[str, Option("--format", help="onnx, openvino, rknn or tensorrt.")],
+    out: Annotated[Path | None, Option("--out", help="Default: exports/NAME-FORMAT.")] = None,
+    data: Annotated[
+        Path | None,
+        Option("--data", help="Check on this data set's val split. Default: the rendered sample."),
+    ] = None,
+    imgsz: Size = None,
+    int8: Annotated[bool, Option("--int8", help="Quantise, calibrating on the training split.")] = False,
+    float32: Annotated[bool, Option("--float32", help="Keep OpenVINO from using a 16-bit float.")] = False,
+    max_loss: Annotated[
+        float | None,
+        Option(
+            "--max-loss", min=0, help="Points of mask AP50 that may be lost. Default: 0.5 to 3, by target."
+        ),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Export a model for the robot, and check it against its source."""
+    size = _parse_size(imgsz)
+    if int8 and float32:
+        raise BadParameter("--int8 and --float32 exclude each other")
+
+    import json
+
+    from orchard_data.console import log
+    from orchard_eval.export.check import Check, CheckFailedError
+    from orchard_eval.export.exporter import export_model
+    from orchard_eval.report.deployment import describe_check
+
+    def show(check: Check) -> None:
+        print(json.dumps(check.as_dict(), indent=2) if as_json else describe_check(check))
+
+    try:
+        done = export_model(
+            model,
+            format,
+            out,
+            data=data,
+            imgsz=size,
+            precision="int8" if int8 else "float32" if float32 else "float",
+            max_loss=None if max_loss is None else max_loss / 100,
+        )
+    except CheckFailedError as failure:
+        show(failure.check)
+        raise
+    show(done.check)
+    log.info("Wrote %s (%s). Its README.md says how to run it.", done.folder, done.settings.precision)
+
+
+def bench(
+    models: Annotated[list[str], Option("--model", help=f"{options.MODEL_HELP} Repeat to compare.")],
+    source: Annotated[
+        str | None, Option("--source", help=f"{SOURCE_HELP} Default: the rendered sample.")
+    ] = None,
+    frames: Annotated[int, Option("--frames", min=1, max=1_000_000, help="How many to time.")] = 200,
+    conf: Annotated[float, Option("--conf", min=0, max=1)] = 0.5,
+    imgsz: Size = None,
+    data: NamedRunData = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Time each stage of each model on this machine, a frame at a time."""
+    from orchard_eval.bench import bench_models
+    from orchard_eval.report.deployment import device_table
+    from orchard_eval.report.tables import to_json, to_text
+
+    size = _parse_size(imgsz)
+    results = bench_models(models, source, data=data, imgsz=size, device=device, conf=conf, frames=frames)
+    print((to_json if as_json else to_text)(device_table(results)), end="")
+
+
+def view(
+    models: Annotated[
+        list[str] | None,
+        Option("--model", help=f"{options.MODEL_HELP} Repeatable. Default: every finished run."),
+    ] = None,
+    sources: Annotated[list[str] | None, Option("--source", help=f"{SOURCE_HELP} Repeatable.")] = None,
+    port: Annotated[int, Option("--port", min=0, max=65535, help="Default: any free one.")] = 0,
+    browser: Annotated[bool, Option("--browser/--no-browser", help="Open the page.")] = True,
+    data: NamedRunData = None,
+    device: options.Device = None,
+) -> None:
+    """Watch a model work on images, video or a camera, in a local web page."""
+    import webbrowser
+    from contextlib import suppress
+
+    from orchard_eval.viewer.server import open_viewer
+
+    with open_viewer(models or [], sources or [], data=data, device=device, port=port) as viewer:
+        print(viewer.url, flush=True)
+        if browser:
+            webbrowser.open(viewer.url)
+        with suppress(KeyboardInterrupt):
+            viewer.serve_forever()
+
+
+def _parse_size(text: str | None) -> int | tuple[int, int] | None:
+    if text is None:
+        return None
+    given = re.fullmatch(r"(\d{1,9})(?:[x,](\d{1,9}))?", text.lower().replace(" ", ""))
+    if not given or min(int(side) for side in given.groups() if side) < 32:
+        raise BadParameter("give a long side such as 640, or a size such as 640x480", param_hint="--imgsz")
+    return (int(given[1]), int(given[2])) if given[2] else int(given[1])
+
+
+def _until_interrupted(frames: Iterable[Input]) -> Iterator[Input]:
+    """End a camera's stream at Ctrl-C, between frames, so that those in hand are finished and saved."""
+    import signal
+    from itertools import takewhile
+
+    signals: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, _: signals.append(number))
+    return takewhile(lambda _: not signals, frames)
+
+
+COMMANDS = [predict, export, bench, view]

@@ -1,0 +1,188 @@
+"""Make an export's folder: the network, a copy of the runtime, and the record of its check."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from orchard_data.dataset import open_dataset
+from orchard_data.errors import InputError, require_extra, suggest
+from orchard_data.images import encode_jpeg, read_image
+from orchard_data.outputs import staged_folder
+from orchard_data.viewing.page import render_page
+from orchard_eval import runtime
+from orchard_eval.export.calibration import choose_calibration
+from orchard_eval.export.check import (
+    Check,
+    CheckFailedError,
+    check_export,
+    save_check,
+    save_references,
+)
+from orchard_eval.inputs import Input, rendered_frames
+from orchard_eval.models.description import ModelDescription, write_description
+from orchard_eval.models.lookup import resolve_model
+from orchard_eval.models.variants import MASK_RCNN, SCSA_HEADS
+from orchard_eval.predict import Model, bundle_faults, checked_size, from_network, is_export, size_text
+from orchard_eval.runtime import Segmenter, letterbox, load
+from orchard_eval.runtime.agreement import REFERENCE_FOLDER
+from orchard_eval.runtime.bundle import CALIBRATION_FOLDER, NETWORK_FILES, SETTINGS_FILE, Settings
+from orchard_eval.runtime.letterboxing import InputSize
+from orchard_eval.simulator import Simulator, find_toolkit_python
+from orchard_eval.splits import Split
+
+if TYPE_CHECKING:
+    from orchard_eval.models.raw_heads import RawHeads
+
+EXPORTS = Path("exports")
+RENDERED_IMAGES = 32
+RUNTIME_COPY = "orchard_runtime"
+
+Precision = Literal["float", "float32", "int8"]
+
+
+@dataclass(frozen=True)
+class Target:
+    max_loss: Mapping[Precision, float]  # Of mask AP50, for each precision that it offers.
+    is_board: bool = False  # A board has one input size, computes floats in float16, and repeats the check.
+
+
+TARGETS = {
+    "onnx": Target({"float": 0.005, "float32": 0.005}),
+    "openvino": Target({"float": 0.01, "float32": 0.005, "int8": 0.02}),
+    "rknn": Target({"float": 0.01, "int8": 0.03}, is_board=True),
+    "tensorrt": Target({"float": 0.005, "int8": 0.005}, is_board=True),  # Here only its ONNX can be run.
+}
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: Path
+    settings: Settings
+    check: Check
+
+
+def export_model(
+    model: str | Path,
+    format: str,
+    out: Path | None = None,
+    *,
+    data: Path | None = None,
+    imgsz: InputSize | None = None,
+    precision: Precision = "float",
+    max_loss: float | None = None,
+) -> Export:
+    """Write the folder, or raise `CheckFailedError` and leave `out` as it was.
+
+    "float" is the target's fastest. With `data` the check runs on its validation split, and without it on
+    the rendered sample. `max_loss` is the fraction of mask AP50 that may be lost.
+    """
+    target = _checked_target(format, precision, data)
+    path = resolve_model(str(model), data)
+    if is_export(path):
+        raise InputError(path, "is already an export", "Give the run or the .pt that it was made from.")
+    dataset = open_dataset(data) if data else None
+    truth = Split.of_dataset(dataset, "val").truth if dataset else None
+
+    from orchard_eval.models.checkpoint import load_checkpoint
+    from orchard_eval.models.raw_heads import RawHeads
+
+    checkpoint = load_checkpoint(path)
+    description = checkpoint.description
+    if description.architecture.get("base") == MASK_RCNN:
+        raise InputError(path, "is a Mask R-CNN, which cannot be exported", "Export a YOLO variant.")
+    size = _input_size(checked_size(imgsz or description.imgsz), target, description)
+    network = RawHeads(checkpoint.network, for_cpu=not target.is_board)
+    computed_in = _computed_in(format, precision)
+    settings = Settings(format, computed_in, description.class_names, size, network.levels)
+    out = out or EXPORTS / "-".join(
+        [description.name, format, *([] if precision == "float" else [precision])]
+    )
+
+    with staged_folder(out, "export") as folder, bundle_faults():
+        chosen = choose_calibration(dataset) if dataset and precision == "int8" else []
+        canvases = [letterbox(read_image(image), size)[0] for image in chosen]
+        exported = Model(description, _write_network(network, settings, canvases, folder))
+        frames = (
+            [Input.of_file(image) for image in dataset.images("val")]
+            if dataset
+            else rendered_frames(RENDERED_IMAGES)
+        )
+        source = from_network(checkpoint.network, description, imgsz=size)
+        limit = target.max_loss[precision] if max_loss is None else max_loss
+        check = check_export(source, exported, frames, truth, limit)
+        if any(check.faults()):
+            raise CheckFailedError(out, check)
+        save_check(check, folder)
+        if target.is_board:
+            save_references(check, frames, folder / REFERENCE_FOLDER)
+        _write_companions(folder, description, settings, check)
+    return Export(out, settings, check)
+
+
+def _checked_target(format: str, precision: Precision, data: Path | None) -> Target:
+    if format not in TARGETS:
+        raise InputError("--format", f"'{format}' is not a format", suggest(format, TARGETS))
+    if precision not in TARGETS[format].max_loss:
+        offering = ", ".join(name for name, target in TARGETS.items() if precision in target.max_loss)
+        raise InputError(f"--{precision}", f"is not offered for {format}", f"It is for: {offering}.")
+    if precision == "int8" and data is None:
+        raise InputError("--int8", "needs images to calibrate on", "Name the data set with --data.")
+    require_extra("export", "torch", "ultralytics", "onnx", "onnxruntime", "openvino", "nncf")
+    if format == "rknn":
+        find_toolkit_python()
+    return TARGETS[format]
+
+
+def _input_size(size: InputSize, target: Target, description: ModelDescription) -> InputSize:
+    # On the coarser levels, SCSA's pooling window depends on the canvas, and tracing fixes it.
+    has_deep_scsa = any(part in SCSA_HEADS[1:] for part in description.architecture.get("parts", ()))
+    return (size, size) if isinstance(size, int) and (target.is_board or has_deep_scsa) else size
+
+
+def _computed_in(format: str, precision: Precision) -> str:
+    if precision != "float":
+        return precision
+    if format == "openvino":
+        from orchard_eval.runtime.backends.openvino import fastest_float
+
+        return fastest_float()
+    return "float16" if TARGETS[format].is_board else "float32"
+
+
+def _write_network(
+    network: RawHeads, settings: Settings, calibration: Sequence[np.ndarray], folder: Path
+) -> Segmenter:
+    """Return the nearest thing to the export that this machine can run."""
+    from orchard_eval.export.graphs import to_onnx, write_openvino
+
+    (folder / SETTINGS_FILE).write_bytes(settings.to_json().encode())
+    onnx = to_onnx(network, settings.size)
+    if settings.format == "openvino":
+        write_openvino(onnx, folder / NETWORK_FILES["openvino"], calibration)
+        return load(folder)
+    (folder / NETWORK_FILES["onnx"]).write_bytes(onnx)
+    for number, canvas in enumerate(calibration):
+        (folder / CALIBRATION_FOLDER).mkdir(exist_ok=True)
+        (folder / CALIBRATION_FOLDER / f"{number:03d}.jpg").write_bytes(encode_jpeg(canvas))
+    if settings.format == "rknn":
+        return Segmenter(Simulator(folder, settings, save=True), settings.class_names, settings.size)
+    return load(folder, "cpu", run_as="onnx")
+
+
+def _write_companions(folder: Path, description: ModelDescription, settings: Settings, check: Check) -> None:
+    write_description(folder, description)
+    clutter = shutil.ignore_patterns("__pycache__", ".*")
+    shutil.copytree(runtime.__path__[0], folder / RUNTIME_COPY, ignore=clutter, copy_function=shutil.copyfile)
+    values = {
+        "name": description.name,
+        "settings": settings,
+        "size": size_text(settings.size),
+        "check": check,
+    }
+    (folder / "README.md").write_bytes(render_page("README.md", __package__, **values).encode())

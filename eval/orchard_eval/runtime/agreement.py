@@ -1,0 +1,104 @@
+"""Does an export find the fruit that its source found? The same test runs at export and on the board."""
+
+from pathlib import Path
+from typing import List, NamedTuple, Optional, Sequence
+
+import cv2
+import numpy as np
+
+from .bundle import BundleError
+from .detection import Detection
+from .segmenter import Segmenter
+
+REFERENCE_FOLDER = "reference"
+SOURCE_CONF = 0.25
+EXPORT_CONF = 0.1  # Lower, so that a fruit near the threshold is not lost to a rounding.
+SAME_FRUIT_IOU = 0.5
+SAME_MASK_IOU = 0.99
+ALWAYS_ALLOWED = 2  # Of two boxes that tie, a last digit decides which survives.
+
+
+class Pair(NamedTuple):
+    image: str
+    source: Detection
+    exported: Optional[Detection]  # The one that overlaps it most.
+    mask_iou: float
+
+
+class Agreement(NamedTuple):
+    pairs: List[Pair]
+    precision: str
+
+    @property
+    def least_iou(self) -> float:
+        return SAME_MASK_IOU if self.precision == "float32" else SAME_FRUIT_IOU
+
+    @property
+    def allowed(self) -> int:
+        return max(ALWAYS_ALLOWED, len(self.pairs) * (1 if self.precision == "float32" else 5) // 100)
+
+    @property
+    def changed(self) -> int:
+        return sum(pair.mask_iou < self.least_iou for pair in self.pairs)
+
+    def __str__(self) -> str:
+        return (
+            f"in {self.precision}, {self.changed} of the source's {len(self.pairs)} fruit have "
+            f"mask IoU under {self.least_iou} (limit {self.allowed})"
+        )
+
+
+def mask_iou(first: Detection, second: Detection) -> float:
+    shared = [slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first.window, second.window)]
+    if any(span.start >= span.stop for span in shared):
+        return 0.0
+
+    def shared_part(fruit: Detection) -> np.ndarray:
+        return fruit.mask[
+            tuple(slice(s.start - w.start, s.stop - w.start) for s, w in zip(shared, fruit.window))
+        ]
+
+    both = np.count_nonzero(shared_part(first) & shared_part(second))
+    return float(both / (np.count_nonzero(first.mask) + np.count_nonzero(second.mask) - both))
+
+
+def pair_up(image: str, source: Sequence[Detection], exported: Sequence[Detection]) -> List[Pair]:
+    """Give each confident fruit of the source its counterpart."""
+    candidates = [fruit for fruit in exported if fruit.score >= EXPORT_CONF]
+    pairs = []
+    for fruit in source:
+        if fruit.score >= SOURCE_CONF:
+            overlaps = [mask_iou(fruit, other) for other in candidates]
+            best = max(overlaps, default=0.0)
+            pairs.append(Pair(image, fruit, candidates[overlaps.index(best)] if best else None, best))
+    return pairs
+
+
+def save_reference(path: Path, image: np.ndarray, source: Sequence[Detection]) -> None:
+    """Store an image with what the source found in it. PNG decodes alike everywhere, and JPEG does not."""
+    found = [fruit for fruit in source if fruit.score >= SOURCE_CONF]
+    table = [[fruit.class_id, fruit.score, *fruit.box_xyxy, *fruit.offset_xy] for fruit in found]
+    masks = (fruit.mask for fruit in found)
+    np.savez_compressed(str(path), *masks, table=np.array(table), png=cv2.imencode(".png", image)[1])
+
+
+def check_on_device(folder: Path, segmenter: Segmenter) -> Agreement:
+    """Run the export's reference images here, and raise if too many of their fruit have changed."""
+    paths = sorted((folder / REFERENCE_FOLDER).glob("[!.]*.npz"))
+    if not paths:
+        raise BundleError(folder, "holds no reference images", "Only RKNN and TensorRT exports carry them.")
+    pairs = []
+    for path in paths:
+        with np.load(str(path)) as saved:
+            source = [
+                Detection(
+                    int(row[0]), row[1], tuple(row[2:6]), saved[f"arr_{index}"], (int(row[6]), int(row[7]))
+                )
+                for index, row in enumerate(saved["table"].tolist())
+            ]
+            image = cv2.imdecode(saved["png"], cv2.IMREAD_COLOR)
+        pairs += pair_up(path.stem, source, segmenter(image, EXPORT_CONF))
+    agreement = Agreement(pairs, segmenter.backend.precision)
+    if agreement.changed > agreement.allowed:
+        raise BundleError(folder, f"fails its check: {agreement}", "Export it again without --int8.")
+    return agreement

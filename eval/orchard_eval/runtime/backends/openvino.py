@@ -1,0 +1,82 @@
+"""OpenVINO, in a precision that is always stated: left to itself, it picks bfloat16 on CPUs that have it."""
+
+import sys
+import threading
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Optional, Sequence, Tuple
+
+import numpy as np
+
+from ..bundle import BundleError, Settings
+from . import Backend
+
+# OpenVINO reports its own import. With this module blocked, it and NNCF use their silent stand-ins.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+
+import openvino as ov
+from openvino.preprocess import PrePostProcessor
+
+HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16", "int8": "f32"}
+CAPABILITIES = {"bfloat16": "BF16", "float16": "FP16"}
+COMPILED_SHAPES = 8
+
+
+class OpenVinoBackend(Backend):
+    name = "openvino"
+
+    def __init__(self, path: Path, precision: str, device: str, throughput: bool) -> None:
+        self._core, self._device = ov.Core(), device
+        self._model = self._core.read_model(str(path))
+        native = self._core.get_property(device, "OPTIMIZATION_CAPABILITIES")
+        self.precision = (
+            "float32" if precision in CAPABILITIES and CAPABILITIES[precision] not in native else precision
+        )
+        self._config = {"INFERENCE_PRECISION_HINT": HINTS[self.precision], "PERFORMANCE_HINT": "LATENCY"}
+        if throughput:
+            # Small networks scale badly across cores, and frames scale almost perfectly.
+            self.streams = self._core.get_property(device, "RANGE_FOR_STREAMS")[1]
+            self._config.update(PERFORMANCE_HINT="THROUGHPUT", NUM_STREAMS=str(self.streams))
+        if device == "CPU":
+            self._config["ENABLE_CPU_PINNING"] = "NO"  # Pinned, it fights our own threads for their cores.
+        self._compiled = lru_cache(COMPILED_SHAPES)(self._compile)
+        self._compiling = threading.Lock()
+        self._thread = threading.local()
+
+    def run(self, tensor: np.ndarray) -> Sequence[np.ndarray]:
+        mine = self._thread
+        if getattr(mine, "shape", None) != tensor.shape:
+            with self._compiling:
+                mine.request = self._compiled(tensor.shape[1:3]).create_infer_request()
+            mine.shape = tensor.shape
+        mine.request.set_input_tensor(ov.Tensor(tensor, shared_memory=True))
+        mine.request.start_async()
+        mine.request.wait()
+        return [output.data.transpose(0, 3, 1, 2) for output in mine.request.output_tensors]
+
+    def _compile(self, canvas_hw: Tuple[int, int]) -> Any:
+        """Compile for one shape, with channels last at both ends: reordering the outputs costs a sixth."""
+        model = self._model.clone()
+        model.reshape([1, 3, *canvas_hw])
+        steps = PrePostProcessor(model)
+        for port in (steps.input(), *(steps.output(index) for index in range(len(model.outputs)))):
+            port.model().set_layout(ov.Layout("NCHW"))
+            port.tensor().set_layout(ov.Layout("NHWC"))
+        steps.input().tensor().set_element_type(ov.Type.u8)
+        steps.input().preprocess().convert_element_type(ov.Type.f32).scale(255.0)
+        return self._core.compile_model(steps.build(), self._device, self._config)
+
+
+def fastest_float() -> str:
+    """Return the precision that OpenVINO would choose on this CPU."""
+    chosen = ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+    return next(precision for precision, hint in HINTS.items() if hint == chosen)
+
+
+def open_backend(path: Path, settings: Settings, device: Optional[str], throughput: bool) -> Backend:
+    wanted = (device or "CPU").upper()
+    if wanted != "CPU" and wanted not in ov.Core().available_devices:
+        raise BundleError(
+            path, f"cannot run on '{device}'", f"Choose from: {', '.join(ov.Core().available_devices)}."
+        )
+    return OpenVinoBackend(path, settings.precision, wanted, throughput)
