@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from orchard_data.console import progress
 from orchard_data.formats.labelme import to_labelme
-from orchard_data.images import encode_jpeg
+from orchard_data.images import Image, encode_jpeg
 from orchard_data.outputs import staged_folder
 from orchard_data.records import Frame, Sample
 from orchard_data.synthetic.corruptions import motion_blur
+from orchard_data.synthetic.recording import write_recording
 from orchard_data.synthetic.scene import render_scene
 
 SIZE_WH = (320, 240)
@@ -21,6 +24,8 @@ VIEWS_PER_TREE = 4
 # What befalls the last view of each tree in turn.
 LAST_VIEW_FAULTS = ("", "-blurred", "", "-repeated", "")
 CAPTURES = "captures"
+RECORDING = "recordings/row.bag"
+RECORDED_FRAMES, PAN_PX = 10, 16
 
 CONFIG = f"""\
 # A rendered orchard. Build it with: orchard-data build --config datasets.yaml
@@ -37,19 +42,23 @@ datasets:
 @dataclass(frozen=True, slots=True)
 class RenderedSample:
     config: Path
+    recording: Path
     images: tuple[Path, ...]  # The names of faulty frames end in -blurred or -repeated.
 
 
 def render_sample(out: Path, *, count: int = 160, seed: int = 0) -> RenderedSample:
-    """Render `count` labelled images. The same seed gives the same bytes, and a greater count adds to them."""
+    """Render `count` labelled images. The same seed gives the same bytes; a greater count adds more."""
     names = []
     with staged_folder(out, "sample") as folder:
         (folder / CAPTURES).mkdir()
         for index in progress(range(count), "Rendering", count):
             name = _write_view(folder / CAPTURES, index, seed)
             names.append(name)
+        write_recording(folder / RECORDING, _drive_past(seed))
         (folder / "datasets.yaml").write_bytes(CONFIG.encode())
-    return RenderedSample(out / "datasets.yaml", tuple(out / CAPTURES / name for name in names))
+    return RenderedSample(
+        out / "datasets.yaml", out / RECORDING, tuple(out / CAPTURES / name for name in names)
+    )
 
 
 def _write_view(folder: Path, index: int, seed: int) -> str:
@@ -70,3 +79,12 @@ def _write_view(folder: Path, index: int, seed: int) -> str:
     path.write_bytes(encode_jpeg(image))
     path.with_suffix(".json").write_bytes(json.dumps(to_labelme(sample, path.name)).encode())
     return path.name
+
+
+def _drive_past(seed: int) -> Iterator[tuple[Image, NDArray[np.uint16]]]:
+    """Yield colour and depth as the camera slides along a stretch of row that no labelled image shows."""
+    width, height = SIZE_WH
+    rng = np.random.default_rng([seed, 0, 1])
+    row = render_scene(rng, (width + (RECORDED_FRAMES - 1) * PAN_PX, height), back_lit=False)
+    for left in range(0, RECORDED_FRAMES * PAN_PX, PAN_PX):
+        yield row.image[:, left : left + width], row.depth_mm[:, left : left + width]
