@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import BadParameter, Option
+
+from orchard_eval.cli import options
+
+
+def explain(
+    models: Annotated[list[str], Option("--model", help="A variant, run folder or .pt. Repeat to compare.")],
+    data: options.Data = None,
+    split: Annotated[str, Option("--split")] = "test",
+    images: Annotated[
+        list[str] | None, Option("--image", help="Any photo, or the name of one in the split. Repeat it.")
+    ] = None,
+    detection: Annotated[
+        int | None,
+        Option("--detection", min=1, help="In each --image, the first model's Nth most confident."),
+    ] = None,
+    fruit: Annotated[list[str] | None, Option("--fruit", help="An annotation's id. Repeat it.")] = None,
+    missed: Annotated[
+        bool, Option("--missed", help="Show the largest fruit that the first model misses.")
+    ] = False,
+    limit: Annotated[int, Option("--limit", min=1, max=24, help="Images or missed fruit to show.")] = 5,
+    layer: Annotated[
+        Literal["final", "neck"], Option("--layer", help="The head's last maps, or its input.")
+    ] = "final",
+    conf: Annotated[float, Option("--conf", min=0, max=1)] = 0.5,
+    out: Annotated[Path, Option("--out", help="For figure.png and the tables.")] = Path("reports/explain"),
+    imgsz: options.Imgsz = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Draw Grad-CAM heat maps of images, detections or missed fruit, with models side by side."""
+    if detection and not images:
+        raise BadParameter("needs --image", param_hint="--detection")
+    if missed and (images or fruit):
+        raise BadParameter(
+            "chooses the fruit itself, so leave out --image and --fruit", param_hint="--missed"
+        )
+
+    import json
+    from functools import cache
+
+    from orchard_data.console import log
+    from orchard_data.dataset import open_dataset
+    from orchard_data.errors import require_extra
+
+    require_extra("train", "torch", "ultralytics")
+    from orchard_eval.explain.comparison import explain_split, explain_subjects
+    from orchard_eval.explain.subjects import Subject, find_image, fruit_by_id
+    from orchard_eval.predict import open_model
+    from orchard_eval.report.tables import to_json, to_text
+    from orchard_eval.splits import Split
+
+    labelled = cache(lambda: Split.of_dataset(open_dataset(data), split))  # A user's own photo needs none.
+    paths = [Path(name) if Path(name).is_file() else find_image(name, labelled()) for name in images or ()]
+    subjects = [Subject(path, detection=detection) for path in paths]
+    subjects += fruit_by_id(fruit, labelled()) if fruit else []
+    opened = [open_model(model, data, imgsz=imgsz, device=device) for model in models]
+    if subjects:
+        result = explain_subjects(opened, subjects, conf=conf, layer=layer)
+    else:
+        result = explain_split(opened, labelled(), missed=missed, limit=limit, conf=conf, layer=layer)
+    if as_json:
+        print(json.dumps({name: json.loads(to_json(table)) for name, table in result.tables.items()}))
+    else:
+        print("\n".join(map(to_text, result.tables.values())), end="")
+    result.save(out)
+    log.info("Wrote %s", out)
+
+
+COMMANDS = [explain]
