@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from orchard_eval.cli import options
+
+
+def stress(
+    models: Annotated[list[str], Option("--model", help=f"{options.MODEL_HELP} Repeat to compare.")],
+    data: options.Data = None,
+    split: Annotated[str, Option("--split")] = "test",
+    corruptions: Annotated[
+        list[str] | None,
+        Option("--corruption", help="back-light, motion-blur, leaves or branches. Repeat it. Default: all."),
+    ] = None,
+    strengths: Annotated[
+        list[float] | None, Option("--strength", min=0, max=1, help="Repeat it. Default: 0.33, 0.67 and 1.")
+    ] = None,
+    conf: Annotated[float, Option("--conf", min=0, max=1)] = 0.5,
+    seed: Annotated[int, Option("--seed", min=0)] = 0,
+    allow_trained: Annotated[
+        bool, Option("--allow-trained", help="Score images seen in training too.")
+    ] = False,
+    out: Annotated[Path, Option("--out", help="For the table and example pictures.")] = Path(
+        "reports/stress"
+    ),
+    imgsz: options.Imgsz = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Score models under simulated back light, motion blur, leaves and branches."""
+    from orchard_data.console import log
+    from orchard_data.dataset import open_dataset
+    from orchard_eval.predict import open_model
+    from orchard_eval.report.tables import to_json, to_text
+    from orchard_eval.scenarios import Settings
+    from orchard_eval.splits import Split
+    from orchard_eval.stress import CORRUPTIONS, STRENGTHS, stress_models
+
+    images = Split.of_dataset(open_dataset(data), split)
+    opened = [open_model(model, data, imgsz=imgsz, device=device) for model in models]
+    settings = Settings(conf=conf, seed=seed, allow_trained=allow_trained)
+    result = stress_models(
+        opened, images, corruptions or tuple(CORRUPTIONS), strengths or STRENGTHS, settings
+    )
+    print((to_json if as_json else to_text)(result.table), end="")
+    result.save(out)
+    log.info("Wrote %s", out)
+
+
+COMMANDS = [stress]

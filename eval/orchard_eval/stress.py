@@ -1,0 +1,205 @@
+"""Score a model under simulated back light, motion blur, leaves and branches, at rising strength."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from hotcoco import mask as rle
+
+from orchard_data.console import progress
+from orchard_data.errors import InputError, suggest
+from orchard_data.images import Image, encode_jpeg, read_image
+from orchard_data.outputs import staged_folder
+from orchard_data.pipeline import map_ahead
+from orchard_data.synthetic.corruptions import CORRUPTIONS, Corrupted
+from orchard_data.viewing.overlays import class_colour, draw_masks, thumbnail
+from orchard_eval.predict import AP_CONF, Model, to_rows
+from orchard_eval.report.tables import Column, Table, save_table
+from orchard_eval.scenarios import Evaluation, Predictions, Settings, evaluate
+from orchard_eval.scoring import Row, Truth, score
+from orchard_eval.scoring.comparison import compare
+from orchard_eval.scoring.regions import Indices, Rle
+from orchard_eval.splits import Split
+
+STRENGTHS = (0.33, 0.67, 1.0)
+LEAST_LEFT = 0.2  # Of a fruit's visible pixels. With less, nobody would have outlined it.
+EXAMPLE_SIDE_PX = 400
+
+COLUMNS = (
+    Column("corruption", "simulated"),
+    Column("model", "model"),
+    Column("strength", "strength", ".2f"),
+    Column("covered", "covered %", ".0f", 100),
+    Column("fruit", "fruit", ","),
+    Column("missed_rate", "missed %", ".1f", 100),
+    Column("missed_change", "change", "+.1f", 100, interval=True),
+    Column("false_rate", "false %", ".1f", 100),
+    Column("mask_ap50", "mask AP50", ".1f", 100),
+    Column("trained_on", "trained on"),
+)
+NOTES = (
+    "Every fault here is simulated: it ranks weaknesses, and does not predict the rates in a real orchard.",
+    "Class is ignored. Covered: the share of fruit pixels newly hidden. Change: in missed rate from the "
+    "untouched images, with its 95% interval where there are enough capture groups.",
+    "A model that was trained on a simulated fault does better on it than on the real one.",
+)
+
+
+@dataclass(frozen=True)
+class Stress:
+    table: Table
+    examples: Image  # One image under each corruption (rows) and strength (columns), with its outlines.
+
+    def save(self, out: Path) -> None:
+        with staged_folder(out, "stress test") as folder:
+            save_table(self.table, folder / "simulated-stress")
+            (folder / "simulated-examples.jpg").write_bytes(encode_jpeg(self.examples))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A split under one corruption at one strength. An image's draws are the same at every strength."""
+
+    split: Split
+    corruption: str
+    strength: float
+    seed: int = 0
+
+    def corrupt(self, index: int, rows: Indices) -> tuple[Image, list[Rle]]:
+        """Return an image as corrupted, and what is left of the masks in `rows`, which are its annotations."""
+        assert self.split.paths is not None
+        fruit, rng = self.split.truth.fruit, np.random.default_rng([self.seed, index])
+        boxes = fruit.box_xywh[rows[~fruit.ignored[rows]]]
+        boxes[:, 2:] += boxes[:, :2]
+        result = CORRUPTIONS[self.corruption](read_image(self.split.paths[index]), self.strength, rng, boxes)
+        return result.image, _cut([fruit.masks[row] for row in rows.tolist()], result)
+
+    def run(self, models: Sequence[Model], nms_iou: float) -> tuple[Truth, list[Predictions]]:
+        """Return the truth with its outlines updated, and each model's predictions."""
+        truth = self.split.truth
+        rows_of = truth.fruit.by_image(len(truth.images))
+        masks = list(truth.fruit.masks)
+        predictions: list[Predictions] = [[] for _ in models]
+        corrupted = map_ahead(lambda index: self.corrupt(index, rows_of[index]), range(len(rows_of)), 1)
+        label = f"{self.corruption} at {self.strength:g}"
+        for listed, rows, (image, cut) in progress(
+            zip(truth.images, rows_of, corrupted, strict=True), label, len(rows_of)
+        ):
+            for row, mask in zip(rows.tolist(), cut, strict=True):
+                masks[row] = mask
+            for model, found in zip(models, predictions, strict=True):
+                detections = model.segmenter(image, AP_CONF, nms_iou)
+                size_wh, names = (listed.width, listed.height), model.segmenter.class_names
+                found += [
+                    row | {"image_id": listed.id}
+                    for row in to_rows(detections, size_wh, names, 0, listed.file_name)
+                ]
+        return _with_masks(truth, masks), predictions
+
+
+def stress_models(
+    models: Sequence[Model],
+    split: Split,
+    corruptions: Sequence[str] = tuple(CORRUPTIONS),
+    strengths: Sequence[float] = STRENGTHS,
+    settings: Settings | None = None,
+) -> Stress:
+    """Score each model on the untouched images, then under each corruption at each strength."""
+    for name in corruptions:
+        if name not in CORRUPTIONS:
+            raise InputError("--corruption", f"'{name}' is unknown", suggest(name, CORRUPTIONS))
+    if not all(0 <= strength <= 1 for strength in strengths):
+        raise InputError("--strength", "must be from 0 to 1", "Give for example 0.5.")
+    # Hiding a fruit can turn it from obvious to occluded, so its class is no longer known.
+    settings = replace(settings or Settings(), ignore_class=True)
+    baselines = evaluate(models, replace(split, blurred=None), settings)
+    lines = [_line(baseline, baseline.scores.overall) for baseline in baselines]
+    grid = [
+        [Trial(split, name, level, settings.seed) for level in sorted(set(strengths))]
+        for name in dict.fromkeys(corruptions)
+    ]
+    for trials in grid:
+        for trial in trials:
+            lines += _score_trial(trial, models, baselines, settings)
+    notes = dict.fromkeys(note for baseline in baselines for note in baseline.notes)
+    title = f"Simulated stress on {len(split.truth.images):,} {split.name} images, at confidence {baselines[0].scores.conf:g}"
+    return Stress(Table(title, COLUMNS, lines, [*NOTES, *notes]), _examples(grid, split.truth))
+
+
+def _score_trial(
+    trial: Trial, models: Sequence[Model], baselines: Sequence[Evaluation], settings: Settings
+) -> Iterator[dict[str, Any]]:
+    truth, predictions = trial.run(models, settings.nms_iou)
+    before, after = (fruit.area_px[~fruit.ignored].sum() for fruit in (trial.split.truth.fruit, truth.fruit))
+    for model, baseline, found in zip(models, baselines, predictions, strict=True):
+        row = score(
+            truth,
+            found,
+            conf=baseline.scores.conf,
+            resamples=settings.resamples,
+            seed=settings.seed,
+            ignore_class=True,
+            overall_only=True,
+        ).overall
+        change, record = compare(row, baseline.scores.overall), model.description.training
+        yield _line(baseline, row) | {
+            "corruption": trial.corruption,
+            "strength": trial.strength,
+            "covered": float(1 - after / before) if before else None,
+            "missed_change": change.differences["missed_rate"],
+            "missed_change_interval": change.intervals["missed_rate"],
+            "trained_on": "unknown"
+            if record is None
+            else "YES"
+            if trial.corruption in record.corruptions
+            else "no",
+        }
+
+
+def _line(baseline: Evaluation, row: Row) -> dict[str, Any]:
+    return {"corruption": "none", "model": baseline.name, "strength": 0.0} | row.as_dict()
+
+
+def _cut(masks: list[Rle], result: Corrupted) -> list[Rle]:
+    if result.hidden is None:
+        return masks
+    in_view = rle.encode(np.asfortranarray(~result.hidden, np.uint8))
+    return [rle.merge([mask, in_view], True) for mask in masks]
+
+
+def _with_masks(truth: Truth, masks: list[Rle]) -> Truth:
+    """A fruit that is all but gone becomes an ignored region of its old shape: neither missed nor false."""
+    fruit = truth.fruit
+    if not masks:
+        return truth
+    ignored = fruit.ignored | (np.asarray(rle.area(masks)) < LEAST_LEFT * fruit.area_px)
+    masks = [old if keep else new for old, new, keep in zip(fruit.masks, masks, ignored, strict=True)]
+    area_px, box_xywh = np.asarray(rle.area(masks), float), np.asarray(rle.to_bbox(masks), float)
+    return replace(
+        truth, fruit=replace(fruit, masks=masks, ignored=ignored, area_px=area_px, box_xywh=box_xywh)
+    )
+
+
+def _examples(grid: Sequence[Sequence[Trial]], truth: Truth) -> Image:
+    index = int(np.bincount(truth.fruit.image, truth.fruit.area_px, minlength=1).argmax())
+
+    def panel(trial: Trial) -> Image:
+        image, masks = trial.corrupt(
+            index, np.flatnonzero((truth.fruit.image == index) & ~truth.fruit.ignored)
+        )
+        for mask in masks:
+            image = draw_masks(
+                image, [rle.decode(mask)], [class_colour(0)], opacity=0, thickness=1 + max(image.shape) // 800
+            )
+        picture = thumbnail(image, EXAMPLE_SIDE_PX)
+        picture[:22] //= 3
+        caption = f"simulated {trial.corruption} {trial.strength:g}"
+        cv2.putText(picture, caption, (6, 16), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255, 255, 255), 1, cv2.LINE_AA)
+        return picture
+
+    return np.vstack([np.hstack([panel(trial) for trial in trials]) for trials in grid])
