@@ -5,10 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated
 
-from typer import BadParameter, Option
+from typer import Argument, BadParameter, Option
 
-from orchard_data.errors import require_extra
-from orchard_eval.cli.options import Data
+from orchard_data.console import log, progress
+from orchard_data.errors import InputErrors, require_extra
+from orchard_eval.cli.options import AsJson, Data
 
 Epochs = Annotated[int | None, Option(min=1, help="Default: the recipe's.")]
 Batch = Annotated[int | None, Option(min=1, help="Default: the recipe's. It shrinks to fit memory and data.")]
@@ -44,6 +45,88 @@ def train(
     )
 
 
+def study(
+    name: Annotated[str, Argument(help="A paper's table, such as apple-ablation, or a name for your own.")],
+    data: Data = None,
+    models: Annotated[
+        list[str] | None, Option("--model", help="Repeat it. The first is the baseline.")
+    ] = None,
+    predictions: Annotated[list[Path] | None, Option(help="Another tool's COCO results, as a row.")] = None,
+    seeds: Annotated[int, Option(min=1, max=100)] = 3,
+    folds: Annotated[int | None, Option(min=2, help="Cross-validate by group on train and val.")] = None,
+    split: Annotated[str, Option(help="test, or val to choose between variants.")] = "test",
+    epochs: Epochs = None,
+    imgsz: TrainingSize = None,
+    batch: Batch = None,
+    device: Devices = None,
+    weights: Weights = None,
+    recipe: RecipeName = None,
+    changes: Changes = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the runs over a Ray cluster.")] = None,
+    pack: Annotated[int, Option(min=1, help="With --ray, how many runs share a GPU.")] = 1,
+    out: Annotated[Path | None, Option(help="Default: reports/study-NAME.")] = None,
+) -> None:
+    """Train and compare variants over seeds. Finished runs are skipped."""
+    settings = _settings(changes, epochs=epochs, imgsz=imgsz, batch=batch)
+    if pack > 1 and not ray:
+        raise BadParameter("needs --ray", param_hint="--pack")
+    if split not in ("val", "test"):
+        raise BadParameter("must be val or test", param_hint="--split")
+    require_extra("train", "torch", "ultralytics")
+    from orchard_eval.report.tables import to_text
+    from orchard_eval.studies.run import run_study
+
+    result = run_study(
+        name,
+        data,
+        models=models or (),
+        predictions=predictions or (),
+        seeds=seeds,
+        folds=folds,
+        split=split,
+        recipe=recipe,
+        settings=settings,
+        weights=weights,
+        device=device,
+        ray=ray,
+        pack=pack,
+        out=out,
+    )
+    print(*map(to_text, result.tables.values()), sep="\n")
+    log.info("Tables and figures are in %s", result.folder)
+    if result.failures:
+        raise InputErrors(result.failures)
+
+
+def models(
+    names: Annotated[list[str] | None, Option("--model", help="Default: every row of both papers.")] = None,
+    classes: Annotated[int, Option(min=1, max=1000)] = 1,
+    imgsz: Annotated[int, Option(min=64, max=4096, help="Side at which GFLOPs are counted.")] = 640,
+    as_json: AsJson = False,
+) -> None:
+    """List the variants with their parameters, GFLOPs and file size."""
+    require_extra("train", "torch", "ultralytics")
+    import json
+    from dataclasses import asdict
+
+    from orchard_eval.models.sizes import measure_size
+    from orchard_eval.models.variants import LISTED
+    from orchard_eval.report.tables import Column, Table, to_text
+
+    names = names or list(LISTED)
+    sizes = {
+        name: asdict(measure_size(name, classes, imgsz)) for name in progress(names, "Models", len(names))
+    }
+    columns = [
+        Column("model", "model"),
+        Column("parameters", "parameters", ","),
+        Column("gflops", "GFLOPs", ".1f"),
+        Column("megabytes", "MB", ".1f"),
+    ]
+    rows = [{"model": name, **size} for name, size in sizes.items()]
+    print(json.dumps(sizes) if as_json else to_text(Table(f"Classes: {classes}; {imgsz} px", columns, rows)))
+
+
 def _settings(changes: list[str] | None, **options: int | None) -> dict[str, object]:
     settings: dict[str, object] = dict(options)
     for change in changes or ():
@@ -54,4 +137,4 @@ def _settings(changes: list[str] | None, **options: int | None) -> dict[str, obj
     return settings
 
 
-COMMANDS = [train]
+COMMANDS = [train, study, models]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 
 from orchard_data.errors import InputError, suggest
 
@@ -106,9 +106,5 @@ DUAL_PLACES = tuple(f"{STOCK}+{part}" for part in ("dual-backbone", "dual-neck",
 SCSA_PLACES = tuple(f"{STOCK}+{part}" for part in ("scsa-large", "scsa-medium", "scsa", "scsa-all"))
 BACKBONE_SWAPS = tuple(f"{STOCK}+{backbone}" for backbone in BACKBONES)
 # The rows of both papers' tables. Other combinations work too; they are only not listed.
-LISTED = tuple(
-    dict.fromkeys(
-        (STOCK, *PAPER_CHANGES, *ablation("lgvm"), *ablation("dsw"))
-        + (*DUAL_PLACES, *SCSA_PLACES, *BACKBONE_SWAPS, *BASES)
-    )
-)
+_TABLES = (ablation("lgvm"), ablation("dsw"), DUAL_PLACES, SCSA_PLACES, BACKBONE_SWAPS, BASES)
+LISTED = tuple(dict.fromkeys(chain([STOCK], PAPER_CHANGES, *_TABLES)))

@@ -4,22 +4,25 @@ import numpy as np
 import pytest
 import torch
 
+from orchard_eval.models.box_losses import make_box_loss
+from orchard_eval.models.checkpoint import load_checkpoint, save_checkpoint
+from orchard_eval.models.description import ModelDescription
 from orchard_eval.models.network import build_network
-from orchard_eval.models.variants import find_variant
+from orchard_eval.models.variants import LISTED, find_variant
 from orchard_eval.training.batches import Batch
-from orchard_eval.training.objectives import make_objective, network_input, ultralytics_targets
+from orchard_eval.training.objectives import BoxTerm, make_objective, network_input, ultralytics_targets
 from orchard_eval.training.shortcuts import take_shortcuts
 
-SIDE = 96
+SIDE = 64
 
 
-def random_batch(seed, fruit_per_image=(5, 0, 9)):
-    """Boxes from under one mask cell to most of the image, overlapping, with one empty image."""
+def random_batch(seed, fruit_per_image, mask_stride=4):
+    """Boxes from under one mask cell to most of the image, overlapping."""
     rng = np.random.default_rng(seed)
     count = sum(fruit_per_image)
-    sizes = np.exp(rng.uniform(np.log(3), np.log(80), (count, 2)))
+    sizes = np.exp(rng.uniform(np.log(3), np.log(60), (count, 2)))
     corners = rng.uniform(0, SIDE - sizes)
-    owners = [rng.integers(0, fruit + 1, (SIDE // 4, SIDE // 4)) for fruit in fruit_per_image]
+    owners = [rng.integers(0, fruit + 1, (SIDE // mask_stride,) * 2) for fruit in fruit_per_image]
     arrays = (
         rng.integers(0, 256, (len(fruit_per_image), SIDE, SIDE, 3), np.uint8),
         np.array(owners, np.int16),
@@ -54,3 +57,37 @@ def test_loss_and_gradients_equal_those_of_ultralytics(name, seed, fruit):
 
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
     assert (gradient(ours) - gradient(stock)).norm() < 1e-4 * gradient(stock).norm()
+
+
+@pytest.mark.parametrize("name", LISTED)
+def test_every_variant_goes_forward_backward_to_disk_and_back(name, tmp_path):
+    torch.manual_seed(0)
+    variant = find_variant(name)
+    network = build_network(variant, 2)
+    objective = make_objective(network, variant, epochs=10, steps=100, dtype=torch.float32)
+    if name == "mask-rcnn":
+        network.roi_heads.fg_bg_sampler.batch_size_per_image = 8  # 512 take many seconds.
+    loss, _ = objective(random_batch(0, (3, 2), objective.mask_stride), 0)
+    loss.backward()
+    assert loss.isfinite()
+    assert [key for key, p in network.named_parameters() if p.requires_grad and p.grad is None] == []
+    assert gradient(network).isfinite().all()
+
+    architecture = {"base": variant.base, "parts": list(variant.parts)}
+    description = ModelDescription(name=name, architecture=architecture, class_names=("a", "b"), imgsz=SIDE)
+    save_checkpoint(tmp_path, network, description)
+    torch.testing.assert_close(
+        load_checkpoint(tmp_path).network.state_dict(), network.state_dict(), atol=0, rtol=0
+    )
+
+
+def test_mpdiou_is_normalised_by_the_image_at_every_stride():
+    stride = torch.tensor([[8.0], [32.0]])
+    predicted, true = (torch.tensor([[box, box]]) / stride for box in ([0.0, 0, 64, 64], [0.0, 0, 64, 32]))
+    positive, quality = torch.ones(1, 2, dtype=torch.bool), torch.ones(1, 2, 1)
+    term = BoxTerm(16, make_box_loss("mpdiou", 1))
+    anchors, image_hw = torch.full((2, 2), 0.5), torch.tensor([96.0, 128.0])
+    overlap, _ = term(
+        torch.zeros(1, 2, 64), predicted, anchors, true, quality, quality.sum(), positive, image_hw, stride
+    )
+    assert overlap.item() == pytest.approx(0.5 + 32**2 / (96**2 + 128**2))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,15 @@ TIMM_NAMES = {
 }
 
 
+@contextmanager
+def fetching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = f"its pretrained weights cannot be fetched ({type(error).__name__})"
+        raise InputError(name, cause, "Check the network, or leave out +pretrained.") from error
+
+
 class ClassifierBackbone(nn.Module):
     """Give a classifier's maps at strides 8, 16 and 32, projected to the widths that the neck expects."""
 
@@ -26,11 +36,8 @@ class ClassifierBackbone(nn.Module):
 
     def __init__(self, name: str, widths: Sequence[int], pretrained: bool) -> None:
         super().__init__()
-        try:
+        with fetching(name):
             self.features, channels = _feature_maps(name, pretrained)
-        except (OSError, RuntimeError) as error:
-            cause = f"its pretrained weights cannot be fetched ({type(error).__name__})"
-            raise InputError(name, cause, "Check the network, or leave out +pretrained.") from error
         self.projections = nn.ModuleList(Conv(c, width) for c, width in zip(channels, widths, strict=True))
         initialize_weights(self.projections)
         self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(1, 3, 1, 1))

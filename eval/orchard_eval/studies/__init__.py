@@ -1,0 +1,1 @@
+"""Many runs under one recipe, compared over seeds. `run.run_study` is the way in."""

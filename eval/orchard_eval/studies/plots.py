@@ -1,0 +1,56 @@
+"""A study's two figures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from orchard_eval.report.figures import WIDTH_IN, paper_style, save_figure
+from orchard_eval.studies.summary import Entrant
+
+# Two box losses have different scales, so the boxes' IoU stands beside them.
+CURVES = {
+    "val_box_loss": "box loss",
+    "val_mean_box_iou": "box IoU of fruit found",
+    "val_mask_loss": "mask loss",
+    "val_mask_ap50": "mask AP50",
+}
+
+
+def save_plots(entrants: Sequence[Entrant], out: Path) -> None:
+    trained = [entrant for entrant in entrants if entrant.histories]
+    with paper_style():
+        save_figure(_accuracy_against_latency(trained), out / "accuracy-latency")
+        save_figure(_validation_curves(trained), out / "validation-curves")
+
+
+def _accuracy_against_latency(entrants: Sequence[Entrant]) -> Figure:
+    figure = Figure((WIDTH_IN, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for entrant in entrants:
+        values = entrant.values("mask_ap50") or [np.nan]
+        latency = entrant.latency_ms or np.nan
+        (mean,) = axes.plot(latency, np.mean(values), "o", label=entrant.name)
+        axes.plot([latency] * len(values), values, "_-", color=mean.get_color(), lw=0.8)
+    axes.set(xlabel="median milliseconds an image", ylabel="mask AP50: mean, and each seed")
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+def _validation_curves(entrants: Sequence[Entrant]) -> Figure:
+    figure = Figure((WIDTH_IN, 4.6), layout="constrained")
+    for axes, (column, label) in zip(figure.subplots(2, 2, sharex=True).flat, CURVES.items(), strict=True):
+        for entrant in entrants:
+            by_epoch: dict[int, list[float]] = {}
+            for row in (row for history in entrant.histories for row in history if row.get(column)):
+                by_epoch.setdefault(int(row["epoch"]), []).append(float(row[column]))
+            epochs = sorted(by_epoch)
+            axes.plot(epochs, [np.mean(by_epoch[epoch]) for epoch in epochs], ".-", lw=1, ms=3)
+        axes.set(xlabel="epoch", ylabel=f"validation {label}")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(axes.lines, [entrant.name for entrant in entrants], loc="outside upper center", ncols=3)
+    return figure

@@ -1,0 +1,112 @@
+"""Carry out a study's runs, here or on a Ray cluster. One that fails does not stop the rest."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from orchard_data.console import log, progress
+from orchard_data.dataset import content_hash
+from orchard_data.errors import InputError, require_extra
+from orchard_data.outputs import write_atomic
+from orchard_eval.predict import open_model, predict_images
+from orchard_eval.training.job import Job
+from orchard_eval.training.run import run_job
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run, and the images that it then predicts."""
+
+    job: Job
+    runs: Path
+    images: list[Path]
+    nms_iou: float
+
+    @property
+    def folder(self) -> Path:
+        """Named by the plan, so that studies share the runs that they have in common."""
+        plan = content_hash(msgspec.json.encode(self.job.plan()))[:8]
+        return self.runs / f"{self.job.variant.name}-seed{self.job.seed}-{plan}"
+
+    @property
+    def results(self) -> Path:
+        asked = msgspec.json.encode([[path.name for path in self.images], self.nms_iou])
+        return self.folder / f"predictions-{content_hash(asked)[:8]}.json"
+
+
+def carry_out(trial: Trial, device: str | None, memory_share: float = 1.0) -> str | None:
+    """Return what went wrong, or None."""
+    try:
+        run_job(trial.job, trial.folder, device, memory_share)
+        model = open_model(trial.folder, device=device and device.split(",")[0])
+        write_atomic(
+            trial.results, msgspec.json.encode(predict_images(model, trial.images, nms_iou=trial.nms_iou))
+        )
+    except InputError as error:
+        return str(error)
+    except Exception as error:  # Days of other runs may be waiting.
+        traceback.print_exc()
+        return " ".join(f"{type(error).__name__}: {error}".split())
+    return None
+
+
+def carry_out_here(trials: Sequence[Trial], device: str | None) -> list[str | None]:
+    faults = []
+    for number, trial in enumerate(trials, 1):
+        log.info("Run %d of %d", number, len(trials))
+        faults.append(carry_out(trial, device))
+    return faults
+
+
+def carry_out_on_ray(
+    trials: Sequence[Trial], address: str, device: str | None, pack: int
+) -> list[str | None]:
+    """Give each run 1/`pack` of a GPU or, without GPUs, of the smallest node's cores."""
+    require_extra("ray", "ray")
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    import ray
+
+    remedy = "Start a cluster with `ray start --head --disable-usage-stats` and give its address."
+    if address == "local":  # Ray would start a cluster that listens on every interface.
+        raise InputError("--ray local", "is not an address", remedy)
+    try:
+        ray.init(address=address, log_to_driver=False)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise InputError(f"--ray {address}", f"cannot be reached ({error})", remedy) from None
+    try:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        on_gpus = device != "cpu" and any(node.get("GPU") for node in nodes)
+        fewest = min(
+            (
+                node["CPU"] / node.get("GPU", 1) if on_gpus else node["CPU"]
+                for node in nodes
+                if node.get("GPU") or not on_gpus
+            ),
+            default=1,
+        )
+        needs = {"num_cpus": max(1, int(fewest // pack)), "num_gpus": on_gpus / pack}
+        remote = ray.remote(max_calls=1, **needs)(_carry_out_on_node)
+        pending = [remote.remote(trial, None if on_gpus else "cpu", 1 / pack) for trial in trials]
+        faults = []
+        for reference in progress(pending, "Runs finished", len(pending)):
+            try:
+                faults.append(ray.get(reference))
+            except ray.exceptions.RayError as error:
+                faults.append(" ".join(str(error).split()))
+        return faults
+    finally:
+        ray.shutdown()
+
+
+def _carry_out_on_node(trial: Trial, device: str | None, memory_share: float) -> str | None:
+    if not (trial.runs.is_dir() and trial.job.material.dataset.root.is_dir()):
+        return (
+            "A node cannot see the data set or the runs folder. Mount both at the same paths on every node."
+        )
+    return carry_out(trial, device, memory_share)

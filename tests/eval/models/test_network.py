@@ -1,0 +1,51 @@
+import pytest
+import torch
+from torch.nn.functional import conv1d, group_norm
+
+from orchard_eval.models.blocks.gsconv import GSConv
+from orchard_eval.models.blocks.scsa import SCSA
+from orchard_eval.models.network import build_network, fold_network
+from orchard_eval.models.variants import find_variant
+
+
+def test_gsconv_interleaves_its_halves():
+    block, images = GSConv(3, 8, 3).eval(), torch.rand(1, 3, 6, 6)
+    dense = block.dense(images)
+    assert torch.equal(block(images)[:, 0::2], dense)
+    assert torch.equal(block(images)[:, 1::2], block.depthwise(dense))
+
+
+def test_scsa_follows_its_definition():
+    torch.manual_seed(0)
+    block, x = SCSA(8), torch.randn(2, 8, 14, 21)
+
+    def gate(profile):
+        pairs = zip(profile.split(2, 1), block.profile_filters, strict=True)
+        parts = [
+            conv1d(part, conv.weight[..., 0], conv.bias, padding="same", groups=2) for part, conv in pairs
+        ]
+        return group_norm(torch.cat(parts, 1), 4).sigmoid()
+
+    gated = torch.einsum("bchw,bch,bcw->bchw", x, gate(x.mean(3)), gate(x.mean(2)))
+    pooled = group_norm(gated.reshape(2, 8, 2, 7, 3, 7).mean((3, 5)), 1).flatten(2)
+    query, key, value = (pooled * conv.weight.view(8, 1) for conv in (block.query, block.key, block.value))
+    attention = (torch.einsum("bcn,bdn->bcd", query, key) / 8**0.5).softmax(2)
+    expected = gated * (attention @ value).mean(2).sigmoid()[..., None, None]
+    torch.testing.assert_close(block(x), expected)
+
+
+@pytest.mark.parametrize("name", ["lgvm", "dsw+scsa-all"])
+@torch.no_grad()
+def test_folding_keeps_the_output_and_removes_shuffles_and_groups(name):
+    torch.manual_seed(0)
+    network, images = build_network(find_variant(name), 2), torch.rand(4, 3, 64, 96)
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1  # Untrained statistics shrink every signal to nothing.
+    network(images)
+    folded = fold_network(network)
+
+    torch.testing.assert_close(folded(images)[0], network.eval()(images)[0], atol=0.02, rtol=1e-3)
+    convolutions = [module for module in folded.modules() if isinstance(module, torch.nn.Conv2d)]
+    assert all(conv.groups in (1, conv.in_channels) for conv in convolutions)
+    assert not any(getattr(module, "interleaves", False) for module in folded.modules())

@@ -1,0 +1,134 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from orchard_data.errors import InputError
+from orchard_eval.models.lookup import resolve_model
+from orchard_eval.models.variants import LISTED
+from orchard_eval.studies import trials
+from orchard_eval.studies.catalogue import STUDIES, find_study
+from orchard_eval.studies.folds import make_folds
+from orchard_eval.studies.run import run_study
+from orchard_eval.studies.summary import verdicts
+
+TINY = {"epochs": 1, "imgsz": 64, "batch": 32}
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_studies_cover_every_listed_variant():
+    assert {variant for name in STUDIES for variant in find_study(name).variants} == set(LISTED)
+
+
+def test_a_study_survives_a_failed_run_and_then_makes_only_that_one(sample_dataset, monkeypatch):
+    data, started, run_job = sample_dataset.data_yaml, [], trials.run_job
+
+    def failing_once(job, *arguments):
+        started.append((job.variant.name, job.seed))
+        if len(started) == 2:
+            raise MemoryError("no room")
+        run_job(job, *arguments)
+
+    monkeypatch.setattr(trials, "run_job", failing_once)
+    result = run_study("pear-losses", data, seeds=2, settings=TINY)
+    assert ["MemoryError: no room" in str(failure) for failure in result.failures] == [True]
+    assert [row["seeds"] for row in result.tables["accuracy"].rows] == [2, 1]
+
+    truth = json.loads(sample_dataset.coco_path("test").read_bytes())
+    Path("perfect.json").write_text(json.dumps([one | {"score": 0.9} for one in truth["annotations"]]))
+    result = run_study("pear-losses", data, seeds=2, settings=TINY, predictions=[Path("perfect.json")])
+    assert started[4:] == [("yolov8n+wiou", 0)]
+    assert [row["seeds"] for row in result.tables["accuracy"].rows] == [2, 2, 1]
+    assert result.tables["accuracy"].rows[2]["mask_ap50"] == pytest.approx(1)
+    assert {"accuracy.md", "verdicts.tex", "validation-curves.svg", "accuracy-latency.pdf"} <= {
+        path.name for path in result.folder.iterdir()
+    }
+    with pytest.raises(InputError, match="has no finished run"):
+        resolve_model("yolov8n", data)
+
+
+def test_folds_hold_each_image_out_once_with_its_group_and_copies(sample_dataset):
+    folds = make_folds(sample_dataset, 3)
+    kept = [row.image for row in sample_dataset.manifest if row.status == "kept" and row.split != "test"]
+    assert sorted(sample_dataset.row_of(path).image for fold in folds for path in fold.val) == sorted(kept)
+    for fold in folds:
+        trained, held_out = (
+            {sample_dataset.group_of(path) for path in paths} for paths in (fold.train, fold.val)
+        )
+        assert trained
+        assert not trained & held_out
+        assert not fold.trained_hashes() & sample_dataset.content_hashes("test")
+        assert [image["file_name"] for image in fold.val_truth["images"]] == [path.name for path in fold.val]
+        assert len(fold.val_truth["annotations"]) == sum(
+            sample_dataset.row_of(path).fruit for path in fold.val
+        )
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict"),
+    [
+        ([0.80, 0.81, 0.79], "better"),
+        ([0.5, 0.51, 0.49], "worse"),
+        ([0.69, 0.74, 0.71], "within noise"),
+        ([0.9], "needs 2 seeds"),
+    ],
+)
+def test_verdicts(other, verdict):
+    assert verdicts([0.70, 0.68, 0.72], [other]) == [verdict]
+
+
+def test_equal_models_are_rarely_told_apart_however_many_rows():
+    samples = np.random.default_rng(0).normal(0.7, 0.02, (200, 8, 3)).tolist()
+    alarms = [set(verdicts(baseline, others)) != {"within noise"} for baseline, *others in samples]
+    assert np.mean(alarms) <= 0.05
+
+
+@pytest.fixture
+def ray_address(tmp_path, monkeypatch):
+    # Without this file, a Ray head asks three clouds' metadata services where it is, statistics or not.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On Linux too, this keeps it to loopback.
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [
+        Path(sys.executable).with_name("ray"),
+        "start",
+        "--head",
+        "--block",
+        f"--port={port}",
+        "--num-cpus=2",
+    ]
+    command += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats"]
+    environment = os.environ | {"HOME": str(tmp_path), "USERPROFILE": str(tmp_path), "PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as head:
+        assert any("Ray runtime started" in line for line in head.stdout)
+        yield f"127.0.0.1:{port}"
+        head.terminate()
+        head.communicate()
+
+
+def test_a_cross_validated_study_runs_on_ray(sample_dataset, ray_address, monkeypatch):
+    monkeypatch.setattr("orchard_eval.studies.run.carry_out_here", None)
+    result = run_study(
+        "mine",
+        sample_dataset.data_yaml,
+        models=["gsconv+wiou"],
+        seeds=1,
+        folds=2,
+        settings=TINY,
+        ray=ray_address,
+        pack=2,
+    )
+    assert result.failures == []
+    assert len(list(Path("runs/studies").glob("*/model.json"))) == 2
+    assert [row["model"] for row in result.tables["verdicts"].rows] == ["yolov8n+gsconv+wiou"]

@@ -1,0 +1,72 @@
+import pickle
+
+import cv2
+import numpy as np
+import pytest
+
+from orchard_data.errors import InputError
+from orchard_eval.training import examples as examples_module
+from orchard_eval.training.batches import RunBatches
+from orchard_eval.training.examples import Examples
+from orchard_eval.training.recipes import Recipe
+from orchard_eval.training.scenes import random_scene
+
+TRIANGLE = np.array([[20, 10], [110, 30], [50, 80]])
+NO_JITTER = Recipe(hue=0, saturation=0, value=0)
+
+
+@pytest.fixture
+def files(tmp_path):
+    """A white triangle on black, so that the pixels say where the outline must be."""
+    fine = cv2.fillPoly(np.zeros((96 * 8, 128 * 8, 3), np.uint8), [TRIANGLE * 8], (255, 255, 255))
+    cv2.imwrite(str(tmp_path / "a.png"), cv2.resize(fine, (256, 192), interpolation=cv2.INTER_AREA))
+    (tmp_path / "a.txt").write_text("1 " + " ".join(map(str, (TRIANGLE / (128, 96)).ravel())))
+    return [(tmp_path / "a.png", tmp_path / "a.txt")] * 5
+
+
+@pytest.fixture
+def examples(files, tmp_path):
+    return Examples(files, 2, 128, tmp_path / "pixels")
+
+
+def test_masks_and_boxes_move_with_the_pixels(examples):
+    shared = either = 0
+    for seed in range(40):
+        scene = random_scene(examples, 0, NO_JITTER, 1, np.random.default_rng(seed))
+        white, owned = scene.image[..., 0] > 127, scene.owners > 0
+        shared, either = shared + (white & owned).sum(), either + (white | owned).sum()
+        assert set(scene.class_ids) <= {1}
+        for number, box in enumerate(scene.boxes_xyxy, 1):
+            left, top, width, height = cv2.boundingRect((scene.owners == number).astype(np.uint8))
+            assert box == pytest.approx([left, top, left + width, top + height], abs=3)
+    assert shared / either > 0.97
+
+
+def test_images_beyond_the_memory_budget_are_the_same(files, examples, tmp_path, monkeypatch):
+    monkeypatch.setattr(examples_module, "RESIDENT_SHARE", 0)
+    on_demand = Examples(files, 2, 128, tmp_path / "none")
+    assert (examples.resident, on_demand.resident) == (5, 0)
+    assert np.array_equal(examples.image(3), on_demand.image(3))
+
+
+def test_loader_processes_are_sent_no_pixels(examples):
+    image = examples.image(0)
+    sent = pickle.dumps(examples)
+    assert len(sent) < image.nbytes
+    assert np.array_equal(pickle.loads(sent).image(0), image)
+
+
+def test_processes_share_out_the_batch_that_one_would_see(examples):
+    recipe = Recipe(batch=4, epochs=2)
+    alone = RunBatches(examples, recipe, 7, 4)
+    shares = [RunBatches(examples, recipe, 7, 4, rank, 2) for rank in (0, 1)]
+    for rank, share in enumerate(shares):
+        assert share[2].images.equal(alone[2].images[rank::2])
+        assert len(share[3].images) == 1
+    assert not alone[0].images.equal(alone[2].images)
+
+
+def test_boxes_are_refused(files, tmp_path):
+    files[0][1].write_text("0 0.5 0.5 0.2 0.2")
+    with pytest.raises(InputError, match=r"a\.txt: holds boxes"):
+        Examples(files, 2, 128, tmp_path / "pixels")
