@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from orchard_eval.report.scenario_tables import comparison_tables, model_tables
+from orchard_eval.report.scenario_tables import brief_tables, comparison_tables
 from orchard_eval.report.tables import to_text, wrap
 from orchard_eval.scenarios import Evaluation
 from orchard_eval.scoring import Row
@@ -97,8 +97,8 @@ def findings(evaluation: Evaluation, baseline: Evaluation) -> list[str]:
 
 
 def summary(evaluations: Sequence[Evaluation], width: int | None = None) -> str:
-    """Return what the terminal shows. The kinds of error by row are left to the report."""
-    tables = [table for each in evaluations for name, table in model_tables(each).items() if name != "errors"]
+    """Return what the terminal shows."""
+    tables = [table for each in evaluations for table in brief_tables(each)]
     tables += comparison_tables(evaluations).values()
     closing = [
         f"{each.name}: {sentence}" if len(evaluations) > 1 else sentence

@@ -36,7 +36,7 @@ class Failure:
 
 
 def gallery(evaluations: Sequence[Evaluation], pictures: int) -> dict[str, Any]:
-    """Return what the page's script needs: how many failures each filter has, and at most `pictures` cards."""
+    """Return, for the page's script, how many failures each filter has, and at most `pictures` cards."""
     counts, cards = [], []
     for place, evaluation in enumerate(evaluations):
         failures = list(_failures(evaluation, evaluations))

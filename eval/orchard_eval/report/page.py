@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def write_report(
         evaluations=evaluations,
         models=models,
         notes=all_notes(evaluations),
-        comparisons=_saved(comparison_tables(evaluations), folder),
+        comparisons=_saved(comparison_tables(evaluations), folder, all_notes(evaluations)),
         rates_figure=_svg_uri(rates),
         scenarios=dict.fromkeys(
             name for each in evaluations for name, row in each.rows.items() if row.has_data
@@ -67,14 +68,15 @@ def _model(evaluation: Evaluation, baseline: Evaluation, folder: Path) -> dict[s
         "evaluation": evaluation,
         "worst": worst_scenario(evaluation),
         "findings": findings(evaluation, baseline),
-        "tables": _saved(model_tables(evaluation), folder),
+        "tables": _saved(model_tables(evaluation), folder, evaluation.notes),
         "curves": _svg_uri(curves),
     }
 
 
-def _saved(tables: Mapping[str, Table], folder: Path) -> Mapping[str, Table]:
+def _saved(tables: Mapping[str, Table], folder: Path, caveats: Sequence[str]) -> Mapping[str, Table]:
+    """A table that leaves the report takes the caveats with it."""
     for name, table in tables.items():
-        save_table(table, folder / "tables" / name)
+        save_table(replace(table, notes=[*table.notes, *caveats]), folder / "tables" / name)
     return tables
 
 

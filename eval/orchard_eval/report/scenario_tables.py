@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from orchard_eval.report.tables import Column, Table
@@ -11,20 +12,32 @@ from orchard_eval.scoring import Row
 from orchard_eval.scoring.verdicts import FALSE_KINDS, MISSED_KINDS, confusion_matrix
 
 _SCENARIO = Column("scenario", "scenario")
-_HEADINGS = {"missed_rate": "missed", "false_rate": "false", "accuracy": "accuracy"}
+_RATES = {"missed_rate": "missed", "false_rate": "false", "accuracy": "accuracy"}
 _PRECISIONS = {"precision": "P", "recall": "R", "ap50": "AP50", "ap75": "AP75", "ap": "AP"}
+_MAIN_KINDS = ("all", "image", "fruit", "class", "blurred")
 
 
 def model_tables(evaluation: Evaluation) -> dict[str, Table]:
     """Return one model's tables by file name."""
+    rows = _shown(evaluation)
     tables = {
-        "rates": _rates(evaluation),
-        "average-precision": _precisions(evaluation),
-        "errors": _errors(evaluation),
+        "rates": _rates(evaluation, rows),
+        "average-precision": _precisions(evaluation, rows),
+        "errors": _errors(evaluation, rows),
     }
-    if len(evaluation.scores.table.truth.class_names) > 1:
-        tables |= {"strict-rates": _strict_rates(evaluation), "confusion": _confusion(evaluation)}
+    if _has_classes(evaluation):
+        tables |= {"strict-rates": _strict_rates(evaluation, rows), "confusion": _confusion(evaluation)}
     return tables
+
+
+def brief_tables(evaluation: Evaluation) -> list[Table]:
+    """Return what fits a terminal: the rates for every row, and the rest for tags and classes."""
+    rows = _shown(evaluation)
+    main = [row for row in rows if row.selection.kind in _MAIN_KINDS]
+    precisions = _precisions(evaluation, main)
+    columns = [replace(column, interval=column.key == "mask_ap50") for column in precisions.columns]
+    by_class = [_strict_rates(evaluation, main), _confusion(evaluation)] if _has_classes(evaluation) else []
+    return [_rates(evaluation, rows), replace(precisions, columns=columns), *by_class]
 
 
 def comparison_tables(evaluations: Sequence[Evaluation]) -> dict[str, Table]:
@@ -36,15 +49,25 @@ def comparison_tables(evaluations: Sequence[Evaluation]) -> dict[str, Table]:
     return {"models": _side_by_side(evaluations)} | differences if others else {}
 
 
-def shown_rows(evaluation: Evaluation) -> list[Row]:
-    """An empty scene row would only repeat that its tag has no data."""
-    return [row for row in evaluation.rows.values() if row.has_data or row.selection.kind != "scene"]
-
-
-def _lines(evaluation: Evaluation) -> list[dict[str, Any]]:
+def _shown(evaluation: Evaluation) -> list[Row]:
+    """Leave out what only repeats: an empty tag's scenes, and crossings with a tag that every image has."""
+    rows = evaluation.rows.values()
+    everywhere = tuple(
+        f"{row.name}+" for row in rows if row.selection.kind == "image" and row.selection.images.all()
+    )
     return [
-        {"scenario": row.name} | (_figures(row) if row.has_data else {}) for row in shown_rows(evaluation)
+        row
+        for row in rows
+        if (row.has_data or row.selection.kind != "scene") and not row.name.startswith(everywhere)
     ]
+
+
+def _has_classes(evaluation: Evaluation) -> bool:
+    return len(evaluation.scores.table.truth.class_names) > 1
+
+
+def _lines(rows: Iterable[Row]) -> list[dict[str, Any]]:
+    return [{"scenario": row.name} | (_figures(row) if row.has_data else {}) for row in rows]
 
 
 def _figures(row: Row) -> dict[str, Any]:
@@ -56,67 +79,60 @@ def _rate_columns(prefix: str = "") -> list[Column]:
     counts = [Column(prefix + key, key.upper(), ",") for key in ("tp", "fn", "fp")]
     return [
         *counts,
-        *(Column(prefix + key, heading, ".2%", interval=True) for key, heading in _HEADINGS.items()),
+        *(Column(prefix + key, heading, ".2%", interval=True) for key, heading in _RATES.items()),
     ]
 
 
-def _rates(evaluation: Evaluation) -> Table:
-    overall, several = evaluation.scores.overall, len(evaluation.scores.table.truth.class_names) > 1
+def _rates(evaluation: Evaluation, rows: Sequence[Row]) -> Table:
+    overall, columns, notes = evaluation.scores.overall, [_SCENARIO, *_rate_columns()], []
     title = (
         f"{evaluation.name} on {evaluation.split.name}: {overall.images:,} images, {overall.fruit:,} fruit, "
-        f"confidence {evaluation.scores.conf:g}{', class ignored' if several else ''}"
+        f"confidence {evaluation.scores.conf:g}"
     )
-    lines = _lines(evaluation)
-    notes = []
+    if _has_classes(evaluation):
+        title += ", class ignored"
+        columns.append(Column("wrong_class_rate", "wrong class", ".2%", interval=True))
     if overall.interval("missed_rate"):
         notes.append(f"In brackets: 95% intervals over {overall.groups:,} capture groups.")
-    if any(row.has_data and row.selection.kind == "fruit" for row in evaluation.rows.values()):
-        notes.append(
-            "A fruit tag's row counts only detections on those fruit; its /scene row counts whole images."
-        )
-    if any(row.selection.suggested for row in evaluation.rows.values()):
+    if any(row.selection.kind == "scene" for row in rows):
+        notes.append("A fruit tag counts detections on those fruit; /scene, whole images.")
+    if any(row.selection.suggested for row in rows):
         notes.append("Nobody has confirmed the suggested tags.")
-    wrong_class = [Column("wrong_class_rate", "wrong class", ".2%", interval=True)] if several else []
-    return Table(title, [_SCENARIO, *_rate_columns(), *wrong_class], lines, notes)
+    return Table(title, columns, _lines(rows), notes)
 
 
-def _strict_rates(evaluation: Evaluation) -> Table:
+def _strict_rates(evaluation: Evaluation, rows: Sequence[Row]) -> Table:
     columns = [_SCENARIO, *_rate_columns("strict_")]
     if evaluation.scores.overall.risky_called_obvious is not None:
         columns.append(Column("risky_called_obvious", "risky as obvious", ","))
-    return Table(
-        f"{evaluation.name}: strict rates, where a wrong class is both missed and false",
-        columns,
-        _lines(evaluation),
-    )
+    title = f"{evaluation.name}: strict rates, where a wrong class is both missed and false"
+    return Table(title, columns, _lines(rows))
 
 
-def _precisions(evaluation: Evaluation) -> Table:
+def _precisions(evaluation: Evaluation, rows: Sequence[Row]) -> Table:
     columns = [
         Column(f"{shape}_{key}", heading, ".1f", 100, interval=key.startswith("ap"), group=shape)
         for shape in ("box", "mask")
         for key, heading in _PRECISIONS.items()
     ]
     title = f"{evaluation.name}: precision, recall and AP by class, in %; AP alone is AP50:95"
-    return Table(title, [_SCENARIO, *columns], _lines(evaluation))
+    return Table(title, [_SCENARIO, *columns], _lines(rows))
 
 
-def _errors(evaluation: Evaluation) -> Table:
+def _errors(evaluation: Evaluation, rows: Sequence[Row]) -> Table:
     columns = [
         Column(f"{outcome}_{kind.label}", kind.label.replace("-", " "), ",", group=outcome)
         for outcome, kinds in (("missed", MISSED_KINDS), ("false", FALSE_KINDS))
         for kind in kinds
     ]
-    return Table(f"{evaluation.name}: kinds of error", [_SCENARIO, *columns], _lines(evaluation))
+    return Table(f"{evaluation.name}: kinds of error", [_SCENARIO, *columns], _lines(rows))
 
 
 def _confusion(evaluation: Evaluation) -> Table:
     scores = evaluation.scores
     names = scores.table.truth.class_names
-    columns = [
-        *(Column(f"called_{name}", name, ",", group="called") for name in names),
-        Column("missed", "missed", ","),
-    ]
+    columns = [Column(f"called_{name}", name, ",", group="called") for name in names]
+    columns.append(Column("missed", "missed", ","))
     counts = confusion_matrix(scores.table, scores.verdicts).tolist()
     counts[-1][-1] = None
     lines = [
@@ -128,37 +144,35 @@ def _confusion(evaluation: Evaluation) -> Table:
 
 def _side_by_side(evaluations: Sequence[Evaluation]) -> Table:
     """The apple paper's Table 6."""
-    lines = []
-    for row in shown_rows(evaluations[0]):
-        if row.selection.kind in ("all", "image", "scene", "blurred"):
-            line: dict[str, Any] = {"scenario": row.name}
-            for evaluation in evaluations:
-                if theirs := evaluation.rows.get(row.name):
-                    key = f"{evaluation.name}_strict_accuracy"
-                    line |= {
-                        key: theirs.strict_accuracy,
-                        f"{key}_interval": theirs.interval("strict_accuracy"),
-                    }
-            lines.append(line)
+    kinds = ("all", "image", "scene", "blurred")
+    lines = {
+        row.name: {"scenario": row.name} for row in _shown(evaluations[0]) if row.selection.kind in kinds
+    }
     columns = [
         Column(f"{each.name}_strict_accuracy", each.name, ".2%", interval=True) for each in evaluations
     ]
-    return Table("Strict accuracy of each model, over whole images", [_SCENARIO, *columns], lines)
+    for evaluation, column in zip(evaluations, columns, strict=True):
+        for name in lines.keys() & evaluation.rows.keys():
+            figures = evaluation.rows[name].as_dict()
+            lines[name] |= {column.key + end: figures["strict_accuracy" + end] for end in ("", "_interval")}
+    return Table(
+        "Strict accuracy of each model, over whole images", [_SCENARIO, *columns], list(lines.values())
+    )
 
 
 def _difference(evaluation: Evaluation, baseline: Evaluation) -> Table:
+    changes = evaluation.versus(baseline)
     lines = [
-        {"scenario": name} | change.as_dict()
-        for name, change in evaluation.versus(baseline).items()
-        if evaluation.rows[name].has_data or baseline.rows[name].has_data
+        {"scenario": row.name} | changes[row.name].as_dict()
+        for row in _shown(baseline)
+        if row.has_data and row.name in changes
     ]
-    headings = _HEADINGS | {"mask_ap50": "mask AP50"}
+    headings = _RATES | {"mask_ap50": "mask AP50"}
     columns = [
         *(Column(key, key, ",") for key in ("gained", "lost")),
         *(Column(key, heading, "+.1f", 100, interval=True) for key, heading in headings.items()),
     ]
-    note = (
-        f"Gained: fruit that only {evaluation.name} finds. Lost: fruit that only {baseline.name} finds. "
-        "A 95% interval that holds 0 shows no difference. It covers the choice of images, not of training seed."
-    )
-    return Table(f"{evaluation.name} minus {baseline.name}, in points", [_SCENARIO, *columns], lines, [note])
+    notes = [f"Gained: fruit that only {evaluation.name} finds. Lost: fruit that only {baseline.name} finds."]
+    if any(line["missed_rate_interval"] for line in lines):
+        notes.append("The 95% intervals are paired. They cover the choice of images, not of training seed.")
+    return Table(f"{evaluation.name} minus {baseline.name}, in points", [_SCENARIO, *columns], lines, notes)

@@ -50,10 +50,11 @@ class Estimate:
     value: float | None
     resampled: Floats = field(repr=False)  # NaN where a resample leaves it undefined.
     trials: Floats = field(repr=False)  # The denominator, by unit.
+    degrees: float = math.inf  # Of freedom, where fewer than the groups give.
 
     @property
     def interval(self) -> Interval | None:
-        spread = _spread(self.resampled, self.trials)
+        spread = _spread(self.resampled, self.trials, self.degrees)
         if self.value is None or spread is None:
             return None
         (variance, t), rate, size = spread, self.value, float(self.trials.sum())
@@ -69,7 +70,13 @@ def ratio(events: Floats, trials: Floats, resampling: Resampling) -> Estimate:
     """Estimate a rate from counts by unit."""
     with np.errstate(invalid="ignore"):
         resampled = (events @ resampling.draws) / (trials @ resampling.draws)
-    return Estimate(float(events.sum() / trials.sum()) if trials.any() else None, resampled, trials)
+    if not trials.any():
+        return Estimate(None, resampled, trials)
+    rate = float(events.sum() / trials.sum())
+    # Satterthwaite's degrees of freedom: a variance that comes from one or two bad groups is itself unsure.
+    squares = (events - rate * trials) ** 2
+    degrees = 3 * squares.sum() ** 2 / (squares @ squares) if squares.any() else math.inf
+    return Estimate(rate, resampled, trials, float(degrees))
 
 
 def difference(one: Estimate, other: Estimate) -> tuple[float | None, Interval | None]:
@@ -94,7 +101,7 @@ def student_t(degrees: float) -> float:
     )
 
 
-def _spread(resampled: Floats, trials: Floats) -> tuple[float, float] | None:
+def _spread(resampled: Floats, trials: Floats, degrees: float = math.inf) -> tuple[float, float] | None:
     """Return the variance and t, or None where there are too few groups to tell."""
     resampled = resampled[~np.isnan(resampled)]
     if len(resampled) < 2 or np.count_nonzero(trials) < MIN_GROUPS:
@@ -102,7 +109,7 @@ def _spread(resampled: Floats, trials: Floats) -> tuple[float, float] | None:
     groups = float(trials.sum() ** 2 / (trials @ trials))  # Kish's count: unequal groups are worth fewer.
     if groups < MIN_EFFECTIVE_GROUPS:
         return None
-    return float(resampled.var(ddof=1)) * groups / (groups - 1), student_t(groups - 1)
+    return float(resampled.var(ddof=1)) * groups / (groups - 1), student_t(min(groups - 1, degrees))
 
 
 @lru_cache(maxsize=32)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from threadpoolctl import threadpool_limits
+
 from orchard_eval.scoring.detections import ResultsSource
 from orchard_eval.scoring.matching import MatchTable, match
 from orchard_eval.scoring.rows import Row, measure
@@ -58,5 +60,6 @@ def score_table(
 ) -> Scores:
     verdicts = judge(table, conf)
     selections = [select_all(table)] if overall_only else select_rows(table, cross)
-    rows = {row.name: measure(table, verdicts, row, resamples, seed) for row in selections}
+    with threadpool_limits(1, "blas"):  # On such small products its threads wait more than they work.
+        rows = {row.name: measure(table, verdicts, row, resamples, seed) for row in selections}
     return Scores(table, verdicts, rows, resamples)
