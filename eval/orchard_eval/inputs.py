@@ -11,7 +11,8 @@ import numpy as np
 
 from orchard_data.console import log
 from orchard_data.errors import InputError
-from orchard_data.images import Image, is_image, list_images, read_image
+from orchard_data.images import Image, image_size_wh, is_image, list_images, read_image
+from orchard_data.records import Capture, Frame
 from orchard_data.sources.alignment import Depth
 from orchard_data.sources.depth import read_depth
 from orchard_data.sources.frames_csv import FRAMES_CSV, is_depth_picture, read_captures
@@ -24,7 +25,7 @@ class Input:
 
     name: str
     read_colour: Callable[[], Image]
-    read_depth_mm: Callable[[], Depth] | None = None
+    read_depth_mm: Callable[[], Depth | None] | None = None
     intrinsics_fx_fy_cx_cy: tuple[float, float, float, float] | None = None
     timestamp_s: float | None = None
 
@@ -90,10 +91,14 @@ def _stills(folder: Path) -> Iterator[Input]:
             continue
         name, colour = path.relative_to(folder).as_posix(), partial(read_image, path)
         if (capture := captures.get(name)) and capture.depth:
-            depth = partial(read_depth, capture.depth)
+            depth = partial(_ingested_depth, name, path, capture)
             yield Input(name, colour, depth, capture.intrinsics_fx_fy_cx_cy, capture.timestamp_s)
         else:
             yield Input(name, colour)
+
+
+def _ingested_depth(name: str, path: Path, capture: Capture) -> Depth | None:
+    return read_depth(Frame(name, path, image_size_wh(path.read_bytes(), path), capture))
 
 
 def _frames(name: str, stream: str | Path) -> Iterator[Input]:

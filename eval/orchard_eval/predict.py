@@ -20,6 +20,7 @@ from orchard_data.pipeline import map_ahead
 from orchard_eval.inputs import Input
 from orchard_eval.models.description import ModelDescription, read_description
 from orchard_eval.models.lookup import resolve_model
+from orchard_eval.models.variants import MASK_RCNN
 from orchard_eval.runtime import Detection, Location, Segmenter, locate
 from orchard_eval.runtime.bundle import NETWORK_FILES, SETTINGS_FILE, BundleError, load, read_settings
 from orchard_eval.runtime.letterboxing import InputSize, SizeWH, round_to_stride
@@ -86,10 +87,16 @@ def from_network(
     network: torch.nn.Module, description: ModelDescription, *, imgsz: InputSize | None = None
 ) -> Model:
     """Wrap a copy of the network, on the device where it is. The network itself is left as it was."""
+    size = imgsz or description.imgsz
+    if description.architecture.get("base") == MASK_RCNN:
+        from orchard_eval.models.mask_rcnn import MaskRcnnSegmenter
+
+        return Model(description, MaskRcnnSegmenter(network, description.class_names, size))
+
     from orchard_eval.models.raw_heads import TorchBackend
 
     backend = TorchBackend(network, next(network.parameters()).device)
-    return Model(description, Segmenter(backend, description.class_names, imgsz or description.imgsz))
+    return Model(description, Segmenter(backend, description.class_names, size))
 
 
 def is_export(path: Path) -> bool:
@@ -144,11 +151,9 @@ def predict_frame(
     """Find the fruit in a decoded frame, and where there is depth, their positions and sizes."""
     with bundle_faults():
         detections = model.segmenter(image, conf, nms_iou, limit)
-    if not (frame.read_depth_mm and frame.intrinsics_fx_fy_cx_cy):
+    depth_mm = frame.read_depth_mm() if frame.read_depth_mm and detections else None
+    if depth_mm is None or frame.intrinsics_fx_fy_cx_cy is None:
         return Prediction(frame, image, detections, None)
-    depth_mm = frame.read_depth_mm()
-    if depth_mm.shape != image.shape[:2]:
-        raise InputError(frame.name, "differs in size from its depth map", "Run orchard-data ingest again.")
     locations = [locate(fruit, depth_mm, frame.intrinsics_fx_fy_cx_cy) for fruit in detections]
     return Prediction(frame, image, detections, locations)
 

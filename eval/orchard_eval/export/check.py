@@ -60,7 +60,8 @@ class Check:
             yield str(self.agreement)
         for row in self.scenarios:
             if row.loss > row.limit:
-                yield f"{row.scenario} loses {100 * row.loss:.1f} points of mask AP50 (limit {100 * row.limit:.1f})"
+                loss, limit = 100 * row.loss, 100 * row.limit
+                yield f"{row.scenario} loses {loss:.1f} points of mask AP50 (limit {limit:.1f})"
 
     def as_dict(self) -> dict[str, Any]:
         agreement = self.agreement

@@ -47,8 +47,11 @@ def write_openvino(onnx: bytes, path: Path, calibration: Sequence[np.ndarray]) -
     """Quantise to INT8 if there are canvases to calibrate on."""
     from orchard_eval.runtime.backends.openvino import ov  # Imported there with its telemetry off.
 
-    model = ov.Core().read_model(onnx)
+    model = ov.convert_model(
+        io.BytesIO(onnx)
+    )  # Unlike read_model it fuses SiLU, which NNCF would split in three.
     if calibration:
+        logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF looks for CUDA.
         import nncf
 
         nncf.set_log_level(logging.ERROR)

@@ -23,6 +23,9 @@ class RawHeads(nn.Module):
     def __init__(self, network: SegmentationModel, for_cpu: bool = False) -> None:
         super().__init__()
         folded = fold_network(network).float()
+        for module in folded.modules():
+            if hasattr(module, "forward_split"):
+                module.forward = module.forward_split  # One Split, where `chunk` exports as shape arithmetic.
         *layers, head = folded.model
         self.layers = nn.ModuleList(layers)
         self.sources: list[int | list[int]] = [layer.f for layer in layers]
@@ -54,7 +57,7 @@ def _merge_upsampling(proto: Proto) -> None:
     """Replace the prototypes' 2x2 transposed convolution and the 3x3 after it by one 4x4, at 40% of the cost.
 
     The first one's bias is missing from the 3x3's zero padding, so it cannot join the merged bias. It becomes
-    the weight of an extra input channel that is constant. NPUs and GPUs are left with the operators they favour.
+    the weight of an extra input channel that is constant. It has been timed on CPUs alone.
     """
     before, upsample, after = proto.cv1.conv, proto.upsample, proto.cv2.conv
     before.weight = nn.Parameter(torch.cat([before.weight, torch.zeros_like(before.weight[:1])]), False)

@@ -39,7 +39,7 @@ def build_detections(candidates: Candidates, prototypes: np.ndarray, placement: 
     channels, rows, columns = prototypes.shape
     along_x, along_y = (_axis(*sizes) for sizes in zip(*placement, (columns, rows)))
     boxes = placement.to_image(candidates.boxes_xyxy)
-    windows = np.ceil(boxes - 0.5).astype(int)  # The pixels whose centres are in the box.
+    windows = np.ceil(boxes).astype(int)  # As Ultralytics crops, so that our masks are the same as its.
     detections = []
     for box, (left, top, right, bottom), score, class_id, coefficients in zip(
         boxes.tolist(),

@@ -1,4 +1,4 @@
-"""Rockchip's converter and NPU simulator. They need older libraries than ours, so they run in another Python."""
+"""Rockchip's converter and NPU simulator. They need older libraries, so they run in another Python."""
 
 from __future__ import annotations
 

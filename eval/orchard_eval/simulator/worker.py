@@ -1,4 +1,4 @@
-"""Run by the toolkit's own Python: convert an ONNX file for the RK3588, then simulate frames until input ends."""
+"""Run by the toolkit's own Python: convert an ONNX file for the RK3588, then simulate each frame sent."""
 
 from __future__ import annotations
 

@@ -14,8 +14,7 @@ from . import Backend
 # OpenVINO reports its own import. With this module blocked, it and NNCF use their silent stand-ins.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
-import openvino as ov
-from openvino.preprocess import PrePostProcessor
+import openvino as ov  # noqa: E402
 
 HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16", "int8": "f32"}
 CAPABILITIES = {"bfloat16": "BF16", "float16": "FP16"}
@@ -58,7 +57,7 @@ class OpenVinoBackend(Backend):
         """Compile for one shape, with channels last at both ends: reordering the outputs costs a sixth."""
         model = self._model.clone()
         model.reshape([1, 3, *canvas_hw])
-        steps = PrePostProcessor(model)
+        steps = ov.preprocess.PrePostProcessor(model)
         for port in (steps.input(), *(steps.output(index) for index in range(len(model.outputs)))):
             port.model().set_layout(ov.Layout("NCHW"))
             port.tensor().set_layout(ov.Layout("NHWC"))
