@@ -13,7 +13,7 @@ from orchard_data.errors import InputError, InputErrors
 from orchard_data.ingest.extraction import extract
 from orchard_data.ingest.folder import FramesFolder, open_folder
 from orchard_data.sources.frames_csv import FrameRow
-from orchard_data.sources.streams import find_recordings, recording_files
+from orchard_data.sources.streams import SNAPSHOT_ENDING, find_recordings, recording_files
 
 MAX_NAME_CHARACTERS = 48
 SAMPLED_BYTES = 2**20
@@ -29,7 +29,8 @@ def ingest(recordings: Iterable[Path], out: Path, keep_all: bool = False) -> lis
     faults = []
     with open_folder(out) as folder:
         for name, path in named.items():
-            if _is_ingested(folder, name, keep_all):
+            # A snapshot is quick to read, and its depth may have been copied in since.
+            if not path.name.endswith(SNAPSHOT_ENDING) and _is_ingested(folder, name, keep_all):
                 continue
             try:
                 rows = extract(path, name, folder, keep_all)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
+import numpy as np
 
 from orchard_data.console import log, progress
 from orchard_data.errors import InputError
@@ -19,6 +21,7 @@ from orchard_data.sources.stream_frame import StreamFrame
 from orchard_data.sources.streams import open_stream
 
 THREADS = min(os.cpu_count() or 1, 8)  # Decoding, aligning and deflating all release the interpreter.
+LARGE_BLOCK_BYTES = 30 * 2**20
 
 Numbered = tuple[FrameRow, StreamFrame]
 
@@ -33,10 +36,23 @@ def extract(recording: Path, name: str, folder: FramesFolder, keep_all: bool) ->
             yield rows[-1], frame
 
     chosen = numbered() if keep_all else _thinned(numbered())
-    for _ in map_ahead(lambda entry: _stage(*entry, folder), chosen, THREADS):
-        pass
+    with _tuned_for_threads():
+        deque(map_ahead(lambda entry: _stage(*entry, folder), chosen, THREADS), maxlen=0)
     _report(recording, rows)
     return rows
+
+
+@contextmanager
+def _tuned_for_threads() -> Iterator[None]:
+    # glibc hands freed blocks back to the system, and faults them in again for each frame, until it has
+    # seen a larger block freed.
+    np.empty(LARGE_BLOCK_BYTES, np.uint8)
+    opencv_threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)  # Its idle threads spin on the cores that ours need.
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(opencv_threads)
 
 
 def _row(name: str, number: int, frame: StreamFrame) -> FrameRow:

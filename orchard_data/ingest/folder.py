@@ -17,7 +17,7 @@ COMMIT_ROWS = 100  # Snapshots have a row each, and would otherwise rewrite the 
 
 
 def frame_names(row: FrameRow) -> tuple[str, str]:
-    """Return the names of a frame's colour and depth. LabelMe opens folders recursively, so they lie apart."""
+    """Return the names of colour and depth, which lie apart because LabelMe opens folders recursively."""
     stem = f"{row.recording}_{row.frame:06d}"
     return f"colour/{stem}.png", f"depth/{stem}{DEPTH_ENDING}"
 

@@ -21,8 +21,9 @@ def encode_png(pixels: NDArray[np.uint8] | NDArray[np.uint16]) -> bytes:
     filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
     filtered[:, 0], filtered[0, 1:] = _FILTER_UP, rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    packed = isal_zlib.compress(filtered.data, level=1, wbits=9)  # Far matches are rare in filtered rows.
     parts = [_SIGNATURE]
-    for kind, content in (b"IHDR", header), (b"IDAT", isal_zlib.compress(filtered.data, 1)), (b"IEND", b""):
+    for kind, content in (b"IHDR", header), (b"IDAT", packed), (b"IEND", b""):
         checksum = isal_zlib.crc32(content, isal_zlib.crc32(kind))
         parts += [len(content).to_bytes(4), kind, content, checksum.to_bytes(4)]
     return b"".join(parts)

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import cv2
+
 from orchard_data.quality.blur import blur_reason, is_blurred
 from orchard_data.quality.overlap import view_shift
 from orchard_data.quality.signature import Signature
 from orchard_data.sources.frames_csv import FrameRow
 from orchard_data.sources.stream_frame import StreamFrame
 
-# As fractions of the frame. Kept frames lie STEP to STEP + CONTEST apart, so a fruit is seen about three times.
+# Fractions of the frame. Kept frames lie 0.2 to 0.4 apart, so a fruit is seen about three times.
 STEP = 0.2
 CONTEST = 0.2
+NOISE_LEVELS = 8  # Of 255, in a thumbnail.
 # A soft lens or an enlarged video is blurred throughout, and must not be thinned to nothing.
 BLUR_AGAINST_LAST_KEPT = 0.8
 
@@ -67,6 +70,12 @@ class Thinner:
 
 
 def _has_moved(before: Signature, after: Signature, distance: float) -> bool:
+    # Without this, frames with nothing to recognise, as behind a lens cap, would all count as new.
+    if (
+        before.size_wh == after.size_wh
+        and cv2.absdiff(before.thumbnail, after.thumbnail).max() < NOISE_LEVELS
+    ):
+        return False
     shift = view_shift(before, after)
     return shift is None or shift >= distance
 

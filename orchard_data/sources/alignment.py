@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import cast
 
 import cv2
@@ -14,9 +15,12 @@ from numpy.typing import NDArray
 Depth = NDArray[np.uint16]  # 0 is unknown.
 Pose = NDArray[np.float64]  # 4 x 4, in metres: takes points of one camera to another's frame.
 
+IDENTITY = tuple(np.eye(4).flat)
 NEAREST_M = 0.07  # No RealSense camera measures anything nearer.
 MAX_COLOUR_PIXELS = 16_000_000
 MAX_FOOTPRINT = 16  # Colour pixels across one depth pixel; 1080p beside 256 x 144 needs 8.
+
+_MARGIN = MAX_FOOTPRINT + 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,73 +65,88 @@ class Calibration:
             raise ValueError("its calibration is for another size")
         if not 1e-6 <= self.depth_unit_m <= 1:
             raise ValueError(f"its depth unit is {self.depth_unit_m:g} m")
-        return to_millimetres(_aligner(self)(depth), self.depth_unit_m)
+        one_camera = self.depth == self.colour and self.depth_to_colour == IDENTITY
+        return to_millimetres(depth if one_camera else _aligner(self)(depth), self.depth_unit_m)
 
 
 class _Aligner:
-    """Each depth pixel covers the colour pixels between its projected corners, and the nearest wins."""
+    """Each depth pixel covers the colour pixels between its projected corners, and the nearest wins.
+
+    A pixel is written once, at its top-left corner, in a plane for its size of footprint; erosion then
+    spreads the minimum over the footprint. The planes have a margin, to catch what falls outside.
+    """
 
     def __init__(self, calibration: Calibration) -> None:
-        depth, colour = calibration.depth, calibration.colour
-        depth_to_colour = np.reshape(calibration.depth_to_colour, (4, 4))
-        if not (np.abs(depth_to_colour[:3, 3]) < [1, 1, NEAREST_M / 2]).all():
+        colour, pose = calibration.colour, np.reshape(calibration.depth_to_colour, (4, 4))
+        if not (np.abs(pose[:3, 3]) < [1, 1, NEAREST_M / 2]).all():
             raise ValueError("its two cameras are too far apart")
-        self._unit_m = calibration.depth_unit_m
-        self._size_wh = colour.size_wh
-        self._offset = (colour.matrix @ depth_to_colour[:3, 3]).astype(np.float32)
-        width, height = depth.size_wh
-        x, y = np.arange(width + 1, dtype=np.float32) - 0.5, np.arange(height + 1, dtype=np.float32) - 0.5
+        plane_wh = np.array(colour.size_wh)[:, None, None] + 2 * _MARGIN
+        to_plane = colour.matrix + np.outer([1, 1, 0], [0, 0, _MARGIN + 0.5])  # The half is for rounding.
+        offset = (to_plane @ pose[:3, 3])[:, None, None]
         with np.errstate(all="ignore"):
-            turn = (colour.matrix @ depth_to_colour[:3, :3] @ np.linalg.inv(depth.matrix)).astype(np.float32)
-            rays = turn[:, 0, None, None] * x + (turn[:, 1, None, None] * y[:, None] + turn[:, 2, None, None])
-            far = rays[:2] / rays[2]
-            near = rays + self._offset[:, None, None] / NEAREST_M
-            near = near[:2] / near[2]
+            rays = _corner_rays(calibration.depth, to_plane @ pose[:3, :3])
+            far, near = (points[:2] / points[2] for points in (rays, rays + offset / NEAREST_M))
             spans = far[:, 1:, 1:] - far[:, :-1, :-1]
-        size = np.array(colour.size_wh)[:, None, None]
-        in_view = ((np.maximum(near, far) > -MAX_FOOTPRINT) & (np.minimum(near, far) < size)).all(axis=0)
-        left, top, columns, rows = cv2.boundingRect(in_view[:-1, :-1].astype(np.uint8))
+
         # The depth camera is the wider one: what can never land in the colour image is left out.
+        in_view = ((np.maximum(near, far) > 0) & (np.minimum(near, far) < plane_wh)).all(axis=0)
+        left, top, columns, rows = cv2.boundingRect(in_view[:-1, :-1].astype(np.uint8))
         self._window = np.s_[top : top + rows, left : left + columns]
-        self._rays = np.ascontiguousarray(rays[:, *self._window])
-        self._spans = np.ascontiguousarray(spans[:, *self._window])
-        if not (rows and self._spans.min() > 0 and self._spans.max() < MAX_FOOTPRINT):
+        spans = spans[:, *self._window]
+        if not (rows and spans.min() > 0 and spans.max() < MAX_FOOTPRINT):
             raise ValueError("its two cameras do not look at the same scene")
-        self._least_wh = [int(span.min()) + 1 for span in self._spans]
-        self._kinds_wh = [int(span.max()) - int(span.min()) + 2 for span in self._spans]
-        self._undistorted_xy = _undistorted_pixels(colour) if any(colour.distortion) else None
+        least, most = (extreme(spans, axis=(1, 2), keepdims=True).astype(int) for extreme in (np.min, np.max))
+        self._least_wh = (least.ravel() + 1).tolist()
+        self._planes_shape = (*(most - least + 2).ravel().tolist(), *plane_wh.ravel()[::-1].tolist())
+        self._spare_spans = (spans - least).astype(np.float32) * np.float32(1 - 1e-5)  # Never rounds up.
+        self._rays = rays[:, *self._window].astype(np.float32)
+        self._offset = (offset / calibration.depth_unit_m).astype(np.float32)
+        self._nearest = np.float32(NEAREST_M / calibration.depth_unit_m)
+        self._last_xy = (plane_wh - 1).astype(np.float32)
+        self._undistorted_xy = _undistorted_pixels(colour) + _MARGIN if any(colour.distortion) else None
 
     def __call__(self, depth: Depth) -> Depth:
         depth = depth[self._window]
-        inverse = np.float32(1 / self._unit_m) / np.maximum(depth, NEAREST_M / self._unit_m, dtype=np.float32)
-        scale = 1 / (self._rays[2] + self._offset[2] * inverse)
-        (left, extra_columns), (top, extra_rows) = (self._footprints(axis, inverse, scale) for axis in (0, 1))
+        planes = np.full(self._planes_shape, np.iinfo(np.uint16).max, np.uint16)
+        # Subtracting one wraps "unknown" round to "farthest", and adding it back restores it.
+        np.minimum.at(planes.ravel(), self._places(depth).ravel(), (depth - np.uint16(1)).ravel())
+        plane = _merge_sizes(_merge_sizes(planes, step=1), step=planes.shape[-1])
+        across, down = self._least_wh
+        spread = cv2.erode(plane, np.ones((down, across), np.uint8), anchor=(across - 1, down - 1))
+        spread += np.uint16(1)
+        if self._undistorted_xy is None:
+            return cast(Depth, spread[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN].copy())
+        return cast(Depth, cv2.remap(spread, self._undistorted_xy, None, cv2.INTER_NEAREST))
 
-        # One write a pixel, at its top-left corner, in a plane for each size of footprint. Erosion then
-        # spreads the minimum over the footprint. Subtracting one wraps "unknown" round to "farthest".
-        width, height = (side + 2 * MAX_FOOTPRINT + 2 for side in self._size_wh)
-        planes = np.full((*self._kinds_wh, height, width), np.iinfo(np.uint16).max, np.uint16)
-        places = ((extra_columns * self._kinds_wh[1] + extra_rows) * height + top) * width + left
-        np.minimum.at(planes.reshape(-1), places.reshape(-1), (depth - np.uint16(1)).reshape(-1))
-        for column, row in np.ndindex(*self._kinds_wh):
-            across, down = self._least_wh[0] + column, self._least_wh[1] + row
-            plane = planes[column, row]
-            cv2.erode(plane, np.ones((down, across), np.uint8), plane, anchor=(across - 1, down - 1))
-        margin = MAX_FOOTPRINT + 1
-        aligned = planes.min(axis=(0, 1))[margin:-margin, margin:-margin] + np.uint16(1)
-        if self._undistorted_xy is not None:
-            aligned = cv2.remap(aligned, self._undistorted_xy, None, cv2.INTER_NEAREST)
-        return cast(Depth, aligned)
+    def _places(self, depth: Depth) -> NDArray[np.int32]:
+        """Return each pixel's flat index in the planes. The steps work in place: this is the hot loop."""
+        points = self._offset / np.maximum(depth, self._nearest)
+        points += self._rays
+        xy = np.divide(points[:2], points[2], out=points[:2])
+        np.clip(xy, np.float32(0), self._last_xy, out=xy)
+        corners = np.floor(xy)
+        xy -= corners
+        xy += self._spare_spans
+        (left, top), (places, extra_rows) = corners.astype(np.int32), xy.astype(np.int32)
+        for size, index in zip(self._planes_shape[1:], (extra_rows, top, left), strict=True):
+            places *= size
+            places += index
+        return cast(NDArray[np.int32], places)
 
-    def _footprints(
-        self, axis: int, inverse: NDArray[np.float32], scale: NDArray[np.float32]
-    ) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        """Return along one axis where each footprint starts, margin included, and its size over the least."""
-        start = (self._rays[axis] + self._offset[axis] * inverse) * scale + np.float32(MAX_FOOTPRINT + 1.5)
-        np.clip(start, 0, self._size_wh[axis] + 2 * MAX_FOOTPRINT, out=start)
-        first = start.astype(np.int32)
-        extra = (start + self._spans[axis]).astype(np.int32) - first - (self._least_wh[axis] - 1)
-        return first, np.minimum(extra, self._kinds_wh[axis] - 1, out=extra)
+
+def _merge_sizes(planes: Depth, step: int) -> Depth:
+    """Fold the first axis, along which footprints grow by a pixel that lies `step` further in memory."""
+    for larger, smaller in pairwise(planes.reshape(len(planes), -1)[::-1]):
+        np.minimum(smaller, larger, out=smaller)
+        np.minimum(smaller[step:], larger[:-step], out=smaller[step:])
+    return cast(Depth, planes[0])
+
+
+def _corner_rays(camera: Intrinsics, turn: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return `turn` times the ray through each corner of each pixel: 3 x (height + 1) x (width + 1)."""
+    x, y = (np.arange(side + 1) - 0.5 for side in camera.size_wh)
+    along_x, along_y, origin = (turn @ np.linalg.inv(camera.matrix)).T[..., None, None]
+    return cast(NDArray[np.float64], along_x * x + (along_y * y[:, None] + origin))
 
 
 _aligner = lru_cache(maxsize=8)(_Aligner)

@@ -39,8 +39,9 @@ def read_realsense(serial: str | None = None) -> Iterator[StreamFrame]:
     config = rs.config()
     if serial:
         config.enable_device(serial)
-    config.enable_stream(rs.stream.color, rs.format.rgb8)
-    config.enable_stream(rs.stream.depth, rs.format.z16)
+    # By keyword: SDK 2.59 takes a format in second place for a stream index. A rate of 0 means any.
+    config.enable_stream(rs.stream.color, format=rs.format.rgb8, framerate=0)
+    config.enable_stream(rs.stream.depth, format=rs.format.z16, framerate=0)
     pipeline, align = rs.pipeline(), rs.align(rs.stream.color)
     try:
         serial = pipeline.start(config).get_device().get_info(rs.camera_info.serial_number)

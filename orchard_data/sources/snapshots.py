@@ -11,7 +11,7 @@ from orchard_data.errors import InputError
 from orchard_data.formats.tables import read_table
 from orchard_data.formats.text import read_bytes
 from orchard_data.images import read_image
-from orchard_data.sources.alignment import Calibration, Depth, Intrinsics
+from orchard_data.sources.alignment import IDENTITY, Calibration, Depth, Intrinsics
 from orchard_data.sources.stream_frame import StreamFrame
 from orchard_data.sources.streams import SNAPSHOT_ENDING
 
@@ -44,7 +44,7 @@ def read_snapshot(path: Path) -> StreamFrame:
 
     def decode_depth() -> Depth:
         lens = metadata[depth_csv][1]
-        calibration = Calibration(lens, metadata[colour_csv][1], tuple(np.eye(4).flat), DEPTH_UNIT_M)
+        calibration = Calibration(lens, metadata[colour_csv][1], IDENTITY, DEPTH_UNIT_M)
         try:
             return calibration.align(np.frombuffer(read_bytes(raw), "<u2").reshape(lens.size_wh[::-1]))
         except ValueError as error:

@@ -75,6 +75,8 @@ def open_stream(source: str | Path) -> Iterator[StreamFrame]:
     for magic, (cause, remedy) in _REFUSED.items():
         if start.startswith(magic):
             raise InputError(files[0], cause, remedy)
+    if path.name.endswith("_Depth.png"):
+        raise InputError(path, "is a coloured picture of depth", f"Give the snapshot's {SNAPSHOT_ENDING}.")
     if path.name.endswith(SNAPSHOT_ENDING):
         from orchard_data.sources.snapshots import read_snapshot
 

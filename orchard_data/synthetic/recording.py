@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import lz4.frame
 import numpy as np
 from rosbags.interfaces import Connection
 from rosbags.rosbag1 import Writer
@@ -38,6 +40,10 @@ def write_recording(
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = Writer(path)
     writer.set_compression(Writer.CompressionFormat.LZ4)
+    # The SDK reads only this flavour of LZ4.
+    writer.compressor = partial(
+        lz4.frame.compress, block_linked=False, content_checksum=True, store_size=False
+    )
     with writer:
         bag = _Bag(writer)
         for number, (colour, depth) in enumerate(frames):

@@ -8,7 +8,6 @@ from __future__ import annotations
 import bz2
 import io
 import sqlite3
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -17,14 +16,8 @@ from typing import BinaryIO
 import lz4.frame
 
 from orchard_data.errors import InputError
-from orchard_data.sources.bags.messages import Message
+from orchard_data.sources.bags.messages import MAX_RECORD_BYTES, Message, unzstd
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-MAX_RECORD_BYTES = 256 * 2**20  # A 1080p frame has 6 MiB.
 MAX_HEADER_BYTES = 2**20
 
 _ROS1_MAGIC = b"#ROSBAG V2.0\n"
@@ -49,7 +42,7 @@ def read_messages(path: Path, wanted: Wanted, report_loss: ReportLoss) -> Iterat
     except (InputError, PermissionError):
         raise
     except Exception as error:  # The libraries beneath raise a dozen types for damaged bytes.
-        report_loss(f"is cut short or damaged ({str(error) or type(error).__name__})")
+        report_loss(f"cannot be read to its end ({str(error) or type(error).__name__})")
 
 
 def _read_ros1(path: Path, wanted: Wanted, report_loss: ReportLoss) -> Iterator[Message]:
@@ -109,7 +102,8 @@ def _read_sqlite(path: Path, wanted: Wanted, report_loss: ReportLoss) -> Iterato
             raise InputError(path, "is a database, but not a ROS bag", "Check the path.")
         listed = database.execute("SELECT id, name, type FROM topics")
         topics = {int(key): (name, msgtype) for key, name, msgtype in listed if wanted(name)}
-        query = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({','.join('?' * len(topics))}) ORDER BY rowid"
+        keys = ",".join("?" * len(topics))
+        query = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({keys}) ORDER BY rowid"
         for key, arrival_ns, content in database.execute(query, list(topics)):
             yield Message(*topics[key], arrival_ns / 1e9, _unpack_message(content))
 
@@ -139,12 +133,7 @@ def _read_mcap(path: Path, wanted: Wanted, report_loss: ReportLoss) -> Iterator[
 
 def _unpack_message(content: bytes) -> bytes:
     """SDK 2.58 and `ros2 bag record` can compress each message; no plain message starts like that."""
-    if not content.startswith(_ZSTD_MAGIC):
-        return content
-    try:
-        return zstd.ZstdDecompressor().decompress(content, MAX_RECORD_BYTES)
-    except zstd.ZstdError:
-        return b""  # Fails to decode, and is counted there.
+    return unzstd(content) if content.startswith(_ZSTD_MAGIC) else content
 
 
 def _unpack(chunk: bytes, compression: str, size: int) -> bytes:

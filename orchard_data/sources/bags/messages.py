@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, cast
@@ -15,11 +17,19 @@ from orchard_data.errors import InputError
 from orchard_data.images import MAX_PIXELS, Image, decode_image, image_size_wh
 from orchard_data.sources.alignment import Depth, Intrinsics, Pose, to_pose
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_RECORD_BYTES = 256 * 2**20  # A 1080p frame has 6 MiB.
+
 RAW_IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 TRANSFORMS = "tf2_msgs/msg/TFMessage"
 
 _COMPRESSED_DEPTH_PREFIX = 12
+_ZSTD_FORMAT = re.compile(r"(\w+); zstd; (\d+)x(\d+) step=(\d+)")  # SDK 2.59, where PNG does not fit.
 _TO_BGR = {  # Bytes a pixel and conversion, under the names of both the SDK and ROS.
     "bgr8": (3, None),
     "rgb8": (3, cv2.COLOR_RGB2BGR),
@@ -59,6 +69,14 @@ def _typestore(ros1: bool) -> Typestore:
     return get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
 
 
+def unzstd(content: bytes) -> bytes:
+    """Return no bytes for damaged ones: what decodes them next then fails, for that message alone."""
+    try:
+        return zstd.ZstdDecompressor().decompress(content, MAX_RECORD_BYTES)
+    except zstd.ZstdError:
+        return b""
+
+
 def stamp_s(image: Any) -> float:
     return float(image.header.stamp.sec + image.header.stamp.nanosec / 1e9)
 
@@ -78,6 +96,10 @@ def pose_of(transform: Any) -> Pose:
 
 def colour_of(image: Any, name: str) -> Image:
     """Return the BGR pixels of an Image or CompressedImage."""
+    if image.__msgtype__ == COMPRESSED_IMAGE and (packed := _ZSTD_FORMAT.fullmatch(image.format)):
+        width, height, step = map(int, packed.groups()[1:])
+        rows = np.frombuffer(unzstd(image.data.tobytes()), np.uint8)
+        image = _typestore(False).types[RAW_IMAGE](image.header, height, width, packed[1], 0, step, rows)
     if image.__msgtype__ == COMPRESSED_IMAGE:
         colour = decode_image(image.data.tobytes(), name)
         # What follows "compressed" is the order that the encoder, which assumes BGR, was given.
