@@ -13,7 +13,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from orchard_data.geometry import repair_all
+from orchard_data.geometry import MIN_AREA_PX, repair_all
 from orchard_data.images import BLANK_GREY, Image
 from orchard_data.records import Instance, Sample
 
@@ -101,7 +101,12 @@ def _moved(sample: Sample, matrix: NDArray[np.float64]) -> Sample:
     linear = matrix[:2, :2].T
     shift = matrix[:2, 2] + 0.5 - np.full(2, 0.5) @ linear  # The matrix counts from pixel centres.
     outlines = np.array([*(fruit.outline for fruit in sample.instances), *sample.ignored], dtype=object)
-    moved = repair_all(shapely.transform(outlines, lambda xy: xy @ linear + shift), sample.frame.size_wh)
+    moved = shapely.transform(outlines, lambda xy: xy @ linear + shift)
+    # An outline that stays inside, and large enough, is as valid as it was.
+    bounds, size_wh = shapely.bounds(moved), sample.frame.size_wh
+    cut = (bounds[:, :2] < 0).any(1) | (bounds[:, 2:] > size_wh).any(1) | (shapely.area(moved) < MIN_AREA_PX)
+    if cut.any():
+        moved[cut] = repair_all(moved[cut], size_wh)
     instances = tuple(
         Instance(fruit.label, outline, fruit.tags)
         for fruit, outline in zip(sample.instances, moved, strict=False)

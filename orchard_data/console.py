@@ -39,8 +39,15 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> Ite
             print(" " * len(line), end="\r", file=sys.stderr)
 
 
-def run_command(app: Callable[[], object]) -> None:
-    """Run a command line, turning faults of the input or the disk into one line and status 1."""
+def run_commands(summary: str, commands: Iterable[Callable[..., None]]) -> None:
+    """Run the command line, turning faults of the input or the disk into one line and status 1."""
+    import typer
+
+    app = typer.Typer(
+        help=summary, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    for command in commands:
+        app.command()(command)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # File names outrun Windows code pages.

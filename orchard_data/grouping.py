@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
-import shapely
 
-from orchard_data.quality.overlap import Layout
+from orchard_data.quality.layout import Layout, gather
 from orchard_data.records import Capture
-
-Key = TypeVar("Key", bound=Hashable)
 
 NEAR_S = 5.0  # Frames of a recording this close in time are taken to overlap...
 NEAR_IN_MOSAIC_S = 1.0  # ...unless the pixels tell how far the view has moved.
 
-_MARGIN = 1.0  # View pixels around each place, for the drift of a mosaic.
+_MARGIN = 1.0  # View pixels, for the drift of a mosaic.
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,15 +35,6 @@ def key_from_name(source: str, pattern: str) -> str | None:
     """Return what the pattern's first group matches in the name, or the whole pattern if it has none."""
     match = re.search(pattern, source)
     return match[min(match.re.groups, 1)] if match else None
-
-
-def gather(indices: Iterable[int], key: Callable[[int], Key | None]) -> dict[Key, list[int]]:
-    """Return the indices by key, leaving out those without one."""
-    gathered = defaultdict(list)
-    for index in indices:
-        if (value := key(index)) is not None:
-            gathered[value].append(index)
-    return gathered
 
 
 class Grouping:
@@ -105,13 +91,10 @@ class Grouping:
         """Return each of `these` that may show the same fruit as one of `those`, with one such."""
         if not these or not those:
             return {}
-        others = set(those)
         by_key = {self.items[index].key: index for index in those}
         found = {i: by_key[key] for i in these if (key := self.items[i].key) is not None and key in by_key}
         found.update(self._near_in_time(these, those))
-        found.update((i, j) for i in these for j in self.neighbours[i] if j in others)
-        found.update(self._near_in_place(these, those))
-        return found
+        return found | self.layout.overlapping(these, those, _MARGIN)
 
     def _timelines(self, indices: Iterable[int]) -> dict[str, list[int]]:
         timed = sorted((index for index in indices if index in self.times), key=self.times.__getitem__)
@@ -126,12 +109,3 @@ class Grouping:
                 if mosaic[other] != mosaic[index] or abs(time(other) - time(index)) <= NEAR_IN_MOSAIC_S:
                     yield index, other
                     break
-
-    def _near_in_place(self, these: Sequence[int], those: Sequence[int]) -> Iterator[tuple[int, int]]:
-        theirs = gather(those, self.layout.mosaic.__getitem__)
-        for mosaic, ours in gather(these, self.layout.mosaic.__getitem__).items():
-            if others := theirs.get(mosaic):
-                tree = shapely.STRtree(shapely.box(*self.layout.places_xyxy[others].T))
-                places = shapely.box(*self.layout.places_xyxy[ours].T)
-                for a, b in tree.query_nearest(places, max_distance=_MARGIN, all_matches=False).T:
-                    yield ours[a], others[b]

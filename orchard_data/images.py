@@ -51,7 +51,12 @@ def image_size_wh(content: bytes, name: str | Path) -> tuple[int, int]:
 
 def decode_image(content: bytes, name: str | Path) -> Image:
     image_size_wh(content, name)
-    image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
+    return decode_checked(content, name)
+
+
+def decode_checked(content: bytes, name: str | Path, grey: bool = False) -> Image:
+    """Decode content that has passed `image_size_wh`, and so cannot exhaust the memory."""
+    image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
     if image is None:
         raise InputError(name, "is a truncated or damaged image", _REMEDY)
     return cast(Image, image)

@@ -15,8 +15,8 @@ import numpy as np
 
 from orchard_data.balance import Floats, deal
 from orchard_data.errors import InputError, suggest
-from orchard_data.grouping import Grouping, Item, gather
-from orchard_data.quality.overlap import Layout
+from orchard_data.grouping import Grouping, Item
+from orchard_data.quality.layout import Layout, gather
 
 SPLITS = ("train", "val", "test")  # In rising order of precedence.
 DEFAULT_RATIOS = {"train": 7, "val": 2, "test": 1}
@@ -273,8 +273,8 @@ def _notes(items: Sequence[Item], placements: Sequence[Placement], shares: Float
         asked, got = (":".join(f"{share * 10:.2g}" for share in row) for row in (shares, reached))
         groups = len({place.group for _, place in used})
         notes.append(
-            f"The split is {got}: {asked} cannot be met without a leak or a change to what is pinned or locked, "
-            f"as the {len(used):,} images form {groups:,} group{'s' * (groups != 1)}. Add images of other trees."
+            f"The split is {got}. {asked} cannot be met while groups, pins and the lock are respected "
+            f"(images: {len(used):,}, groups: {groups:,}). Add images of other trees."
         )
     present = {(place.split, name) for item, place in used for name, count in item.counts.items() if count}
     for split in filter(sizes.get, SPLITS):

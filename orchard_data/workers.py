@@ -7,11 +7,12 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from importlib import import_module
+from itertools import islice
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
@@ -26,7 +27,14 @@ Result = TypeVar("Result")
 
 JOBS_WORTH_A_PROCESS = 32
 LARGEST_BATCH = 32
-WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    # Or glibc hands each image's memory back to the system, and taking it again costs half a decode.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
 
 
 class Workers(ExitStack):
@@ -39,10 +47,17 @@ class Workers(ExitStack):
     def __enter__(self) -> Self:
         return self
 
-    def map(self, function: Callable[[Job], Result], jobs: Sequence[Job], label: str) -> Iterator[Result]:
-        """Yield the results in order. Only a few batches are in flight, so memory stays flat."""
-        results = self._spread(function, jobs) if self._wanted_for(len(jobs)) else map(function, jobs)
-        return progress(results, label, len(jobs))
+    def map(
+        self, function: Callable[[Job], Result], jobs: Iterable[Job], label: str, total: int | None = None
+    ) -> Iterator[Result]:
+        """Yield the results in order. Given their `total`, jobs are drawn only as workers come free."""
+        if total is None:
+            jobs = list(jobs)
+            total = len(jobs)
+        results = (
+            self._spread(function, iter(jobs), total) if self._wanted_for(total) else map(function, jobs)
+        )
+        return progress(results, label, total)
 
     def preload(self, module: str) -> None:
         """Have idle workers import a slow module while this process does something else."""
@@ -65,12 +80,12 @@ class Workers(ExitStack):
         self.callback(pool.shutdown, kill_workers=True)
         return pool
 
-    def _spread(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
-        size = min(LARGEST_BATCH, len(jobs) // (16 * self.count) + 1)
+    def _spread(self, function: Callable[[Job], Result], jobs: Iterator[Job], total: int) -> Iterator[Result]:
+        size = min(LARGEST_BATCH, total // (16 * self.count) + 1)
         pending: deque[Future[list[Result]]] = deque()
         try:
-            for start in range(0, len(jobs), size):
-                pending.append(self._pool.submit(_run_batch, function, jobs[start : start + size]))
+            while batch := list(islice(jobs, size)):
+                pending.append(self._pool.submit(_run_batch, function, batch))
                 if len(pending) > 4 * self.count:
                     yield from pending.popleft().result()
             while pending:
@@ -80,10 +95,22 @@ class Workers(ExitStack):
             raise InputError("a worker process", "stopped without a result", remedy) from None
 
 
-def keep_torch_out() -> None:
-    """Stop albumentations from spending seconds on optional imports, in a process that will not use them."""
-    for name in ("torch", "huggingface_hub"):
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+class _HeavyImportBlocker:
+    """Albumentations imports these if it can, which takes seconds, and works as well without."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in ("torch", "huggingface_hub"):
+            raise ModuleNotFoundError(f"{name} is kept out of image workers", name=name)
+
+
+@contextmanager
+def without_torch() -> Iterator[None]:
+    """Start as lightly as a worker does. For commands: a library must leave its caller's imports alone."""
+    sys.meta_path.insert(0, blocker := _HeavyImportBlocker())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(blocker)
 
 
 def _start_worker(lifeline: Connection) -> None:
@@ -94,7 +121,7 @@ def _start_worker(lifeline: Connection) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl+C, and stops us.
     threading.Thread(target=exit_with_parent, daemon=True).start()
-    keep_torch_out()
+    sys.meta_path.insert(0, _HeavyImportBlocker())
 
 
 def _import(module: str) -> None:

@@ -14,11 +14,11 @@ from hotcoco import mask as rle
 from orchard_data.console import progress
 from orchard_data.errors import InputError, suggest
 from orchard_data.images import Image, encode_jpeg, read_image
-from orchard_data.outputs import staged_folder
+from orchard_data.outputs import write_atomic
 from orchard_data.pipeline import map_ahead
 from orchard_data.synthetic.corruptions import CORRUPTIONS, Corrupted
 from orchard_data.viewing.overlays import class_colour, draw_masks, thumbnail
-from orchard_eval.predict import AP_CONF, Model, to_rows
+from orchard_eval.predict import AP_CONF, Model
 from orchard_eval.report.tables import Column, Table, save_table
 from orchard_eval.scenarios import Evaluation, Predictions, Settings, evaluate
 from orchard_eval.scoring import Row, Truth, score
@@ -33,6 +33,7 @@ EXAMPLE_SIDE_PX = 400
 COLUMNS = (
     Column("corruption", "simulated"),
     Column("model", "model"),
+    Column("conf", "conf", ".2f"),
     Column("strength", "strength", ".2f"),
     Column("covered", "covered %", ".0f", 100),
     Column("fruit", "fruit", ","),
@@ -55,10 +56,9 @@ class Stress:
     table: Table
     examples: Image  # One image under each corruption (rows) and strength (columns), with its outlines.
 
-    def save(self, out: Path) -> None:
-        with staged_folder(out, "stress test") as folder:
-            save_table(self.table, folder / "simulated-stress")
-            (folder / "simulated-examples.jpg").write_bytes(encode_jpeg(self.examples))
+    def save(self, folder: Path) -> None:
+        save_table(self.table, folder / "simulated-stress")
+        write_atomic(folder / "simulated-examples.jpg", encode_jpeg(self.examples))
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,11 @@ class Trial:
     seed: int = 0
 
     def corrupt(self, index: int, rows: Indices) -> tuple[Image, list[Rle]]:
-        """Return an image as corrupted, and what is left of the masks in `rows`, which are its annotations."""
-        assert self.split.paths is not None
+        """Return an image as corrupted, and what is left of its masks, which are at `rows`."""
         fruit, rng = self.split.truth.fruit, np.random.default_rng([self.seed, index])
         boxes = fruit.box_xywh[rows[~fruit.ignored[rows]]]
         boxes[:, 2:] += boxes[:, :2]
-        result = CORRUPTIONS[self.corruption](read_image(self.split.paths[index]), self.strength, rng, boxes)
+        result = CORRUPTIONS[self.corruption](read_image(self.split.files[index]), self.strength, rng, boxes)
         return result.image, _cut([fruit.masks[row] for row in rows.tolist()], result)
 
     def run(self, models: Sequence[Model], nms_iou: float) -> tuple[Truth, list[Predictions]]:
@@ -87,18 +86,12 @@ class Trial:
         predictions: list[Predictions] = [[] for _ in models]
         corrupted = map_ahead(lambda index: self.corrupt(index, rows_of[index]), range(len(rows_of)), 1)
         label = f"{self.corruption} at {self.strength:g}"
-        for listed, rows, (image, cut) in progress(
-            zip(truth.images, rows_of, corrupted, strict=True), label, len(rows_of)
-        ):
-            for row, mask in zip(rows.tolist(), cut, strict=True):
+        for index, (image, cut) in enumerate(progress(corrupted, label, len(rows_of))):
+            for row, mask in zip(rows_of[index].tolist(), cut, strict=True):
                 masks[row] = mask
             for model, found in zip(models, predictions, strict=True):
                 detections = model.segmenter(image, AP_CONF, nms_iou)
-                size_wh, names = (listed.width, listed.height), model.segmenter.class_names
-                found += [
-                    row | {"image_id": listed.id}
-                    for row in to_rows(detections, size_wh, names, 0, listed.file_name)
-                ]
+                found += self.split.results(index, detections, model.segmenter.class_names)
         return _with_masks(truth, masks), predictions
 
 
@@ -127,7 +120,7 @@ def stress_models(
         for trial in trials:
             lines += _score_trial(trial, models, baselines, settings)
     notes = dict.fromkeys(note for baseline in baselines for note in baseline.notes)
-    title = f"Simulated stress on {len(split.truth.images):,} {split.name} images, at confidence {baselines[0].scores.conf:g}"
+    title = f"Simulated stress on {len(split.truth.images):,} {split.name} images"
     return Stress(Table(title, COLUMNS, lines, [*NOTES, *notes]), _examples(grid, split.truth))
 
 
@@ -146,23 +139,26 @@ def _score_trial(
             ignore_class=True,
             overall_only=True,
         ).overall
-        change, record = compare(row, baseline.scores.overall), model.description.training
+        change = compare(row, baseline.scores.overall)
         yield _line(baseline, row) | {
             "corruption": trial.corruption,
             "strength": trial.strength,
             "covered": float(1 - after / before) if before else None,
             "missed_change": change.differences["missed_rate"],
             "missed_change_interval": change.intervals["missed_rate"],
-            "trained_on": "unknown"
-            if record is None
-            else "YES"
-            if trial.corruption in record.corruptions
-            else "no",
+            "trained_on": _was_trained_on(model, trial.corruption),
         }
 
 
 def _line(baseline: Evaluation, row: Row) -> dict[str, Any]:
-    return {"corruption": "none", "model": baseline.name, "strength": 0.0} | row.as_dict()
+    untouched = {"corruption": "none", "strength": 0.0}
+    return untouched | {"model": baseline.name, "conf": baseline.scores.conf} | row.as_dict()
+
+
+def _was_trained_on(model: Model, corruption: str) -> str:
+    if (record := model.description.training) is None:
+        return "unknown"
+    return "YES" if corruption in record.corruptions else "no"
 
 
 def _cut(masks: list[Rle], result: Corrupted) -> list[Rle]:

@@ -36,8 +36,12 @@ class Cache:
         self._unused.discard(key)
         return self._connection.execute("SELECT value FROM results WHERE key = ?", (key,)).fetchone()[0]
 
-    def put(self, key: str, value: bytes) -> None:
-        self._connection.execute("REPLACE INTO results VALUES (?, ?)", (key, value))
+    def attachment(self, key: str) -> bytes:
+        """Return what was stored beside a value, being too bulky to hold in memory for every image."""
+        return self._connection.execute("SELECT attachment FROM results WHERE key = ?", (key,)).fetchone()[0]
+
+    def put(self, key: str, value: bytes, attachment: bytes = b"") -> None:
+        self._connection.execute("REPLACE INTO results VALUES (?, ?, ?)", (key, value, attachment))
         self._unused.discard(key)
         self._stored.add(key)
 
@@ -58,8 +62,8 @@ def open_cache(out: Path) -> Iterator[Cache]:
     try:
         with closing(sqlite3.connect(path)) as connection:
             connection.executescript(
-                "PRAGMA synchronous = OFF; PRAGMA page_size = 32768;"
-                "CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value BLOB)"
+                "PRAGMA synchronous = OFF; PRAGMA page_size = 16384;"
+                "CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value BLOB, attachment BLOB)"
             )
             yield Cache(connection)
     except sqlite3.Error as error:

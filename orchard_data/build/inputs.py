@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from orchard_data.errors import InputError
 from orchard_data.project import Project, resolve
-from orchard_data.sources.folders import Entry, scan_source
+from orchard_data.sources.folders import Entry, load_drawing, scan_source
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,11 @@ class Input:
             for pattern in (written.replace("\\", "/") for written in patterns)
             for name in names
         )
+
+
+def read_content(entry: Entry) -> bytes:
+    """Return the image file's bytes, reading the labels only if the image is embedded in them."""
+    return load_drawing(entry)[2] if entry.path == entry.label_path else entry.path.read_bytes()
 
 
 def list_inputs(project: Project) -> list[Input]:

@@ -13,9 +13,10 @@ import shapely
 
 from orchard_data.build.cache import Cache, pack, unpacker
 from orchard_data.build.inputs import Input
+from orchard_data.build.parcel import pack_sample
 from orchard_data.dataset import content_hash
 from orchard_data.errors import InputError
-from orchard_data.images import decode_image
+from orchard_data.images import decode_checked
 from orchard_data.quality.signature import Signature, sign
 from orchard_data.sources.folders import Entry, load_entry
 from orchard_data.workers import Workers
@@ -46,18 +47,20 @@ def inspect_all(inputs: Sequence[Input], cache: Cache, workers: Workers) -> list
     new = [index for index in range(len(inputs)) if index not in results]
     outcomes = workers.map(_inspect, [inputs[index].entry for index in new], "Reading images")
     for outcome, index in zip(outcomes, new, strict=True):
-        if isinstance(outcome, bytes):
-            cache.put(inputs[index].key, outcome)
-        results[index] = decode(outcome) if isinstance(outcome, bytes) else outcome
+        if isinstance(outcome, InputError):
+            results[index] = outcome
+        else:
+            cache.put(inputs[index].key, *outcome)
+            results[index] = decode(outcome[0])
     cache.commit()
     return [results[index] for index in range(len(inputs))]
 
 
-def _inspect(entry: Entry) -> bytes | InputError:
-    """Faults are returned, not raised, so that one run names them all."""
+def _inspect(entry: Entry) -> tuple[bytes, bytes] | InputError:
+    """Return the facts and the labels, packed. A fault is returned too, so that one run names them all."""
     try:
         sample, content = load_entry(entry)
-        image = decode_image(content, entry.path)
+        grey = decode_checked(content, entry.path, grey=True)
     except InputError as error:
         return error
     except OSError as error:
@@ -71,7 +74,7 @@ def _inspect(entry: Entry) -> bytes | InputError:
     fruit = sample.instances
     facts = Facts(
         content_hash(content),
-        sign(image),
+        sign(grey),
         sample.labelled,
         sample.unreviewed,
         [one.label for one in fruit],
@@ -81,11 +84,11 @@ def _inspect(entry: Entry) -> bytes | InputError:
         sample.notes,
         _clean_suffix(content),
     )
-    return pack(facts)
+    return pack(facts), pack_sample(sample)
 
 
 def _clean_suffix(content: bytes) -> str | None:
-    """Tools disagree about EXIF rotation, alpha and bit depth, and Ultralytics rewrites a JPEG with a tail."""
+    """Tools differ on EXIF rotation, alpha and bit depth, and Ultralytics rewrites a JPEG with a tail."""
     with PIL.Image.open(io.BytesIO(content)) as header:
         if header.mode not in ("RGB", "L"):
             return None

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from orchard_data.build.description import Outcome
+from orchard_data.build.inputs import read_content
 from orchard_data.build.selection import LABELS_DIFFER, Candidate, Selection
 from orchard_data.build.summary import Summary
 from orchard_data.dataset import SPLITS
@@ -20,7 +21,7 @@ from orchard_data.formats.yolo import parse_rows
 from orchard_data.images import decode_image, read_image
 from orchard_data.manifest import ManifestRow
 from orchard_data.scenarios import FRUIT_SCENARIOS, IMAGE_SCENARIOS
-from orchard_data.sources.folders import Entry, load_drawing
+from orchard_data.sources.folders import Entry
 from orchard_data.viewing.overlays import class_colour, css_colour, draw_outlines, thumbnail
 from orchard_data.viewing.page import data_uri, render_page
 from orchard_data.workers import Workers
@@ -137,8 +138,7 @@ def _copies(outcomes: Iterable[Outcome], root: Path) -> list[Figure]:
 
 
 def _source_picture(entry: Entry) -> str:
-    _, _, content = load_drawing(entry)
-    return data_uri(thumbnail(decode_image(content, entry.path), PICTURE_SIDE))
+    return data_uri(thumbnail(decode_image(read_content(entry), entry.path), PICTURE_SIDE))
 
 
 def _written_picture(image_path: Path, label_path: Path) -> str:

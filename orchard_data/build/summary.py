@@ -22,9 +22,10 @@ class Summary(msgspec.Struct, frozen=True):
         left_out = {
             status: count for status, count in self.statuses.items() if status not in ("kept", "augmented")
         }
+        copies = self.statuses["augmented"]
         lines = [
             f"{self.out} is up to date." if self.unchanged else f"Built {self.out}.",
-            f"  images:   {_listed(self.splits)} ({self.statuses.get('augmented', 0):,} are augmented copies)",
+            f"  images:   {_listed(self.splits)} ({copies:,} are augmented copies)",
             f"  left out: {_listed(left_out) or 'none'}",
             f"  classes:  {', '.join(self.classes)}",
             f"  report:   {Path(self.out, REPORT_FILE)}",

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from orchard_data.build.cache import Cache, digest, file_stamps, pack, unpacker
-from orchard_data.build.inputs import Input
+from orchard_data.build.inputs import Input, read_content
 from orchard_data.build.naming import copy_stem
+from orchard_data.build.parcel import unpack_sample
 from orchard_data.build.regions import blank_ignored, fruit_distances_m
 from orchard_data.dataset import BLURRED_SPLITS, content_hash, image_folder
 from orchard_data.errors import InputError
 from orchard_data.formats.coco import tag_fields, to_annotations
 from orchard_data.formats.labelme import to_labelme
 from orchard_data.formats.yolo import to_rows
-from orchard_data.images import decode_image, encode_jpeg
+from orchard_data.images import decode_checked, encode_jpeg
 from orchard_data.outputs import carry_over
-from orchard_data.records import Instance, Sample
-from orchard_data.sources.folders import load_entry
+from orchard_data.records import Sample
 from orchard_data.truth import encode_annotations, image_fields
 from orchard_data.workers import Workers
 
@@ -84,7 +84,8 @@ def write_all(
                 carry_over(f"{previous}/{name}", f"{staging}/{name}")
             results[index] = done.images
     new = [index for index in range(len(jobs)) if index not in results]
-    outcomes = workers.map(partial(_write, recipe, staging), [jobs[index] for index in new], "Writing images")
+    tasks = ((jobs[index], cache.attachment(jobs[index].input.key)) for index in new)
+    outcomes = workers.map(partial(_write, recipe, staging), tasks, "Writing images", len(new))
     for packed, index in zip(outcomes, new, strict=True):
         cache.put(keys[index], packed)
         results[index] = decode(packed).images
@@ -104,15 +105,12 @@ def _stamps(root: Path, images: Sequence[Written]) -> str:
     return file_stamps(f"{root}/{name}" for written in images for name in written.files)
 
 
-def _write(recipe: Recipe, root: Path, job: Job) -> bytes:
+def _write(recipe: Recipe, root: Path, task: tuple[Job, bytes]) -> bytes:
+    job, parcel = task
     entry = job.input.entry
-    sample, content = load_entry(entry)
-    if content_hash(content) != job.content_hash or len(sample.instances) != len(job.classes):
-        raise InputError(entry.path, "or its labels changed during the build", "Build again.")
-    fruit = (
-        Instance(name, one.outline, one.tags) for one, name in zip(sample.instances, job.classes, strict=True)
-    )
-    sample = replace(sample, instances=tuple(fruit))
+    sample, content = unpack_sample(parcel, entry, job.classes), read_content(entry)
+    if content_hash(content) != job.content_hash:
+        raise InputError(entry.path, "changed during the build", "Build again.")
     save = partial(_save, root, job.split, recipe.class_ids)
 
     training = job.split == "train"
@@ -120,7 +118,7 @@ def _write(recipe: Recipe, root: Path, job: Job) -> bytes:
     copying = training and recipe.augment.copies > 0
     suffix = None if blanking else job.clean_suffix
     if copying or not suffix:
-        image = decode_image(content, entry.path)
+        image = decode_checked(content, entry.path)
     if blanking:
         blank_ignored(image, sample)
     images = [save(job.stem + (suffix or ".jpg"), content if suffix else encode_jpeg(image), sample)]

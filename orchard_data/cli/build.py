@@ -31,12 +31,9 @@ def build(
 
     from orchard_data.build import build_dataset
     from orchard_data.project import open_project
-    from orchard_data.workers import keep_torch_out
+    from orchard_data.workers import without_torch
 
-    keep_torch_out()
     project = open_project(name, config, source=source, out=out, seed=seed, skip_errors=skip_errors)
-    summary = build_dataset(project, workers)
+    with without_torch():
+        summary = build_dataset(project, workers)
     print(msgspec.json.encode(summary).decode() if as_json else summary)
-
-
-COMMANDS = [build]

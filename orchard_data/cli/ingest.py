@@ -27,6 +27,3 @@ def ingest(
         rows = work.ingest(sources, folder, keep_all)
         kept = sum(bool(row.image) for row in rows)
         print(f"{folder / 'colour'}: {kept:,} frames to label, out of {len(rows):,}")
-
-
-COMMANDS = [ingest]

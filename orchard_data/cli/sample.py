@@ -16,6 +16,3 @@ def sample(
 
     rendered = render_sample(out, count=count, seed=seed)
     print(f"Rendered {len(rendered.images)} images. Next: orchard-data build --config {rendered.config}")
-
-
-COMMANDS = [sample]

@@ -22,6 +22,3 @@ def tag(
     print(f"Wrote {summary.images:,} images to {out}; {summary.already_done:,} were there and are unchanged.")
     for name, count in sorted(summary.suggested.items()):
         print(f"{count:>8,}  {name}")
-
-
-COMMANDS = [tag]

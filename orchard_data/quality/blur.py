@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from orchard_data.quality.signature import Signature
 
-MIN_SHARPNESS = 0.75
+MIN_SHARPNESS = 0.27
 
 
 def is_blurred(signature: Signature, threshold: float = MIN_SHARPNESS) -> bool:

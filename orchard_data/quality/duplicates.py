@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import dist
+from operator import attrgetter
 
-import cv2
-import numpy as np
-
-from orchard_data.quality.overlap import Layout, shared_parts
+from orchard_data.quality.layout import Layout
 from orchard_data.quality.signature import VIEW_SIDE, Signature
+from orchard_data.quality.thumbnails import similarity
 
 MIN_SIMILARITY = 0.95
 MAX_SHIFT_PX = 10
-MAX_SHIFT = 0.016  # Of the long side, where that is more.
+MAX_SHIFT = (0.016, 0.05)  # The least and the most of the long side that those pixels may be.
 
 _LATER_COPY_DISCOUNT = 0.8
 _NEAREST = 4
+
+Spot = tuple[int, float, int]  # An image's mosaic, its position in it, and its index.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,49 +39,38 @@ def find_duplicates(
     An image is compared only with images that are kept, so a slow pan thins and does not collapse.
     """
     corners = layout.places_xyxy[:, :2].tolist()
+    # Positions run along a slanted line, so that a level pan and an upright one both sort in order.
+    spots = {i: (layout.mosaic[i], corners[i][0] + 0.6 * corners[i][1], i) for i in ranks}
 
-    def is_near(a: int, b: int) -> bool:
-        reach = VIEW_SIDE * max(MAX_SHIFT, MAX_SHIFT_PX / max(*signatures[a].size_wh, 200))
-        (ax, ay), (bx, by) = corners[a], corners[b]
-        return layout.mosaic[a] == layout.mosaic[b] and (ax - bx) ** 2 + (ay - by) ** 2 <= reach**2
+    def near(index: int, ordered: list[Spot]) -> Iterator[int]:
+        share = min(max(MAX_SHIFT_PX / max(signatures[index].size_wh), MAX_SHIFT[0]), MAX_SHIFT[1])
+        at = bisect_left(ordered, spots[index])
+        for mosaic, _, other in ordered[max(at - _NEAREST, 0) : at + _NEAREST]:
+            if mosaic == layout.mosaic[index] and dist(corners[index], corners[other]) <= share * VIEW_SIDE:
+                yield other
 
-    def spot(index: int) -> tuple[int, float, int]:
-        # Along a slanted line, so that a level pan and an upright one both come out in order.
-        return layout.mosaic[index], corners[index][0] + 0.6 * corners[index][1], index
+    def compare(index: int, twin: int) -> Duplicate:
+        (x, y), (twin_x, twin_y) = corners[index], corners[twin]
+        return Duplicate(twin, similarity(signatures[twin], signatures[index], x - twin_x, y - twin_y))
 
     def best_twin(index: int) -> Duplicate | None:
-        at = bisect_left(kept, spot(index))
-        twins = [
-            Duplicate(
-                twin,
-                _similarity(signatures[twin], signatures[index], *np.subtract(corners[index], corners[twin])),
-            )
-            for *_, twin in kept[max(at - _NEAREST, 0) : at + _NEAREST]
-            if is_near(index, twin)
-        ]
-        return max(
-            (twin for twin in twins if twin.score >= MIN_SIMILARITY), key=lambda t: t.score, default=None
+        best = max(
+            (compare(index, twin) for twin in near(index, kept)), key=attrgetter("score"), default=None
         )
+        return best if best and best.score >= MIN_SIMILARITY else None
 
-    # Noise and JPEG blocks pass for a little sharpness: a later copy must be clearly sharper to win.
-    later = {b for a, b in layout.links if is_near(a, b)}
-    merit = {i: signatures[i].sharpness * (_LATER_COPY_DISCOUNT if i in later else 1) for i in ranks}
-    kept: list[tuple[int, float, int]] = []
+    def merit(index: int) -> tuple[tuple[int, ...], float, int]:
+        # Noise and JPEG blocks pass for a little sharpness: a later copy must be clearly sharper to win.
+        later = any(other < index for other in near(index, every))
+        return ranks[index], signatures[index].sharpness * (_LATER_COPY_DISCOUNT if later else 1), -index
+
+    every = sorted(spots.values())
+    kept: list[Spot] = []
     dropped = {}
-    for index in sorted(ranks, key=lambda i: (ranks[i], merit[i], -i), reverse=True):
-        if twin := best_twin(index):
-            dropped[index] = twin
+    for index in sorted(ranks, key=merit, reverse=True):
+        if duplicate := best_twin(index):
+            dropped[index] = duplicate
         else:
-            insort(kept, spot(index))
-    # A closer twin may have been kept since. Naming it makes the result the same when ranks favour the kept.
-    return {index: best_twin(index) or twin for index, twin in sorted(dropped.items())}
-
-
-def _similarity(first: Signature, second: Signature, dx: float, dy: float) -> float:
-    if np.array_equal(first.thumbnail, second.thumbnail):
-        return 1.0
-    parts = shared_parts(first.thumbnail, second.thumbnail, dx, dy)
-    if first.thumbnail.shape != second.thumbnail.shape or not parts[0].size:
-        return 0.0
-    a, b = ((cv2.blur(part, (2, 2)) - cv2.blur(part, (8, 8))).ravel() for part in parts)
-    return float(a @ b / np.sqrt((a @ a) * (b @ b) + 1))
+            insort(kept, spots[index])
+    # A closer twin may have been kept since, and a rebuild, which ranks the kept first, would name it.
+    return {index: best_twin(index) or duplicate for index, duplicate in sorted(dropped.items())}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +11,17 @@ from numpy.typing import NDArray
 
 from orchard_data.quality.signature import VIEW_SIDE, Signature
 
-STILL = 1.5  # View pixels. Whatever is fixed to the camera, such as a gripper or a caption, moves less.
+_STILL = 1.5  # View pixels. Whatever is fixed to the camera, such as a gripper or a caption, moves less.
 
 _MAX_BITS_APART = 12
+_MAX_GUIDED_BITS_APART = 14
 _SAME_SPOT_BITS = 5
 _SORTS = 8
 _CELL = 9  # View pixels: parallax spreads the shifts of one pair of images.
 _CELLS = 2 * VIEW_SIDE // _CELL + 2
 _MATCHES_AT_ONCE = 500_000
 
+Codes = NDArray[np.uint64]
 Indices = NDArray[np.int32]
 
 
@@ -34,20 +37,26 @@ class Candidate(NamedTuple):
 
 def find_candidates(signatures: Sequence[Signature]) -> Iterator[Candidate]:
     """Yield the likely overlaps, best supported first. Neighbours in the sequence are searched in full."""
+    if len(signatures) < 2:
+        return
     codes = np.concatenate([signature.codes for signature in signatures])
     xy = np.concatenate([signature.landmarks_xy for signature in signatures])
     counts = [len(signature.codes) for signature in signatures]
     owner = np.repeat(np.arange(len(signatures), dtype=np.int32), counts)
 
-    found = [_match_neighbours(codes, np.cumsum([0, *counts]).tolist())]
+    starts = np.cumsum([0, *counts], dtype=np.int32)
+    found = [
+        _match_all(first.codes, second.codes, _MAX_BITS_APART) + starts[at : at + 2, None]
+        for at, (first, second) in enumerate(pairwise(signatures))
+    ]
+    found = [np.hstack(found)]
     if len(signatures) > 2:
         found += [pairs[:, abs(owner[pairs[0]] - owner[pairs[1]]) > 1] for pairs in _match_sorted(codes)]
     packed = np.sort(np.concatenate([a.astype(np.int64) * len(codes) + b for a, b in found]))
     packed = packed[np.diff(packed, prepend=-1) > 0]
 
     # Batches end where an image's landmarks do, so that no pair's votes are divided.
-    starts = np.cumsum(counts) * len(codes)
-    ends = np.searchsorted(packed, starts)
+    ends = np.searchsorted(packed, starts.astype(np.int64) * len(codes))
     cuts = ends[np.flatnonzero(np.diff(ends // _MATCHES_AT_ONCE)) + 1]
     table = np.concatenate(
         [_vote(*np.divmod(batch, max(len(codes), 1)), owner, xy, codes) for batch in np.split(packed, cuts)]
@@ -57,28 +66,34 @@ def find_candidates(signatures: Sequence[Signature]) -> Iterator[Candidate]:
         yield Candidate(int(first), int(second), dx, dy, int(votes))
 
 
-def sorted_neighbours(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
-    """Return the order of the keys' leading bits. One plain sort, with the index in the trailing bits."""
+def count_matches(first: Signature, second: Signature, dx: float, dy: float) -> int:
+    """Count the landmarks that have moved by about (dx, dy). Knowing where to look allows a looser likeness."""
+    a, b = _match_all(first.codes, second.codes, _MAX_GUIDED_BITS_APART)
+    shift = first.landmarks_xy[a] - second.landmarks_xy[b]
+    agree = (np.abs(shift - (dx, dy)).max(axis=1) <= _CELL) & (np.abs(shift).max(axis=1) >= _STILL)
+    return int(agree.sum())
+
+
+def sort_by_leading_bits(keys: Codes) -> tuple[NDArray[np.intp], Codes]:
+    """Return the order and the sorted keys, whose last bits become their index: far faster than argsort."""
     index_bits = np.uint64((1 << len(keys).bit_length()) - 1)
     packed = keys & ~index_bits | np.arange(len(keys), dtype=np.uint64)
     packed.sort()
-    return (packed & index_bits).astype(np.intp)
+    return (packed & index_bits).astype(np.intp), packed
 
 
-def _match_neighbours(codes: NDArray[np.uint64], starts: list[int]) -> Indices:
-    found = [np.empty((2, 0), np.int32)]
-    for start, middle, end in zip(starts, starts[1:], starts[2:], strict=False):
-        apart = np.bitwise_count(codes[start:middle, None] ^ codes[middle:end])
-        rows, columns = np.divmod(np.flatnonzero(apart <= _MAX_BITS_APART), max(end - middle, 1))
-        found.append(np.array([rows + start, columns + middle], np.int32))
-    return np.concatenate(found, axis=1)
+def _match_all(first: Codes, second: Codes, max_bits_apart: int) -> Indices:
+    """Pair the codes that are like each other and like no third: a wire looks the same all along."""
+    apart = np.bitwise_count(first[:, None] ^ second)
+    a, b = np.divmod(np.flatnonzero(apart <= max_bits_apart), max(len(second), 1))
+    return np.array([a, b], np.int32)[:, (np.bincount(a)[a] == 1) & (np.bincount(b)[b] == 1)]
 
 
-def _match_sorted(codes: NDArray[np.uint64]) -> Iterator[Indices]:
+def _match_sorted(codes: Codes) -> Iterator[Indices]:
     """Pair codes that sort next to each other, reading them from several starting bits."""
     landmarks = np.arange(len(codes), dtype=np.int32)
     for _ in range(_SORTS):
-        order = sorted_neighbours(codes)
+        order, _ = sort_by_leading_bits(codes)
         ordered = codes[order]
         close = np.flatnonzero(np.bitwise_count(ordered[1:] ^ ordered[:-1]) <= _MAX_BITS_APART)
         yield np.sort(landmarks[order[[close, close + 1]]], axis=0)
@@ -90,14 +105,14 @@ def _match_sorted(codes: NDArray[np.uint64]) -> Iterator[Indices]:
 
 
 def _vote(
-    a: Indices, b: Indices, owner: Indices, xy: NDArray[np.float32], codes: NDArray[np.uint64]
+    a: Indices, b: Indices, owner: Indices, xy: NDArray[np.float32], codes: Codes
 ) -> NDArray[np.float64]:
     """Return a Candidate's fields for each pair of images on whose shift two matches or more agree.
 
     Matches that stand still vote apart from the rest, so that a gripper cannot outvote the scene.
     """
     shift = xy[a] - xy[b]
-    still = np.abs(shift).max(axis=1) < STILL
+    still = np.abs(shift).max(axis=1) < _STILL
     ballot = (owner[a].astype(np.int64) * len(owner) + owner[b]) * 2 + still
     ballots, ballot, sizes = np.unique(ballot, return_inverse=True, return_counts=True)
     counted = sizes[ballot] > 1

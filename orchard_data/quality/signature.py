@@ -35,12 +35,16 @@ class Signature:
 def sign(image: Image) -> Signature:
     """Return the signature of a BGR or grey image: about 10 KB, whatever the image's size."""
     height, width = image.shape[:2]
-    grey = image if image.ndim == 2 else cast(Image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY))
+    grey = to_grey(image)
     if min(width, height) > JUDGED_SHORT_SIDE:
         grey = rescale(grey, JUDGED_SHORT_SIDE / min(width, height), cv2.INTER_LINEAR)
     view = rescale(grey, VIEW_SIDE / max(grey.shape))
     thumbnail = rescale(view, THUMBNAIL_SCALE)
     return Signature((width, height), measure_sharpness(grey), thumbnail, *find_landmarks(view))
+
+
+def to_grey(image: Image) -> Image:
+    return image if image.ndim == 2 else cast(Image, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY))
 
 
 def rescale(grey: Image, scale: float, interpolation: int = cv2.INTER_AREA) -> Image:

@@ -16,10 +16,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from orchard_data.images import Image
 from orchard_data.synthetic.canvas import BACKGROUND, Canvas, Point, tint
-from orchard_data.synthetic.foliage import hide_behind_branch, hide_behind_leaf
+from orchard_data.synthetic.foliage import (
+    BARK,
+    DARK_LEAF,
+    PALE_LEAF,
+    Gain,
+    hide_behind_branch,
+    hide_behind_leaf,
+)
 
 LONGEST_STREAK = 0.04  # Of the image's long side.
-MOST_BEHIND_LEAF, MOST_BEHIND_BRANCH = 0.65, 0.45  # Of a fruit's width.
+MOST_BEHIND_LEAF, MOST_BEHIND_BRANCH = 0.65, 0.3  # Of a fruit's width.
 SUNLIGHT = (225.0, 245.0, 255.0)
 GLARE_SIDE_PX = 48  # Glare is smooth, so it is worked out small.
 
@@ -40,11 +47,12 @@ def back_light(
     grey = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
     dull = cv2.addWeighted(image, 1 - 0.4 * strength, grey, 0.4 * strength, 0)
     levels = np.arange(256) / 255
-    sky = ((levels - 0.7) / 0.2).clip(0, 1)
+    sky = ((levels - 0.78) / 0.15).clip(0, 1)
+    blue = cv2.extractChannel(image, 0)  # Sunlit fruit and leaves are bright too, but not in blue.
     gain = np.rint(255 * (1 - 0.75 * strength * (1 - sky))).astype(np.uint8)
-    exposed = cv2.multiply(dull, cv2.LUT(grey, gain), scale=1 / 255)
+    exposed = cv2.multiply(dull, cv2.cvtColor(cv2.LUT(blue, gain), cv2.COLOR_GRAY2BGR), scale=1 / 255)
 
-    small = cv2.resize(grey[..., 0], (GLARE_SIDE_PX, GLARE_SIDE_PX), interpolation=cv2.INTER_AREA)
+    small = cv2.resize(blue, (GLARE_SIDE_PX, GLARE_SIDE_PX), interpolation=cv2.INTER_AREA)
     bloom = cv2.GaussianBlur(sky[small], (0, 0), 1.5)
     y, x = np.mgrid[:GLARE_SIDE_PX, :GLARE_SIDE_PX] / GLARE_SIDE_PX
     from_sun = np.hypot(x - rng.uniform(0.1, 0.9), y - rng.uniform(-0.1, 0.25))
@@ -66,24 +74,28 @@ def motion_blur(
 
 
 def add_leaves(image: Image, strength: float, rng: np.random.Generator, fruit_xyxy: ArrayLike) -> Corrupted:
-    """Put a leaf in front of each fruit."""
-    return _hide(image, fruit_xyxy, hide_behind_leaf, strength * MOST_BEHIND_LEAF, rng)
+    """Put a leaf in front of each fruit, in the colour of the photo's own foliage."""
+    pixels = image[::8, ::8].reshape(-1, 3)
+    foliage = pixels[(pixels[:, 1] > pixels[:, 0]) & (pixels[:, 1] > pixels[:, 2])]
+    light = foliage.mean(0) / ((DARK_LEAF + PALE_LEAF) / 2) if len(foliage) else 1
+    return _hide(image, fruit_xyxy, hide_behind_leaf, strength * MOST_BEHIND_LEAF, light, rng)
 
 
 def add_branches(image: Image, strength: float, rng: np.random.Generator, fruit_xyxy: ArrayLike) -> Corrupted:
-    """Put a branch across each fruit."""
-    return _hide(image, fruit_xyxy, hide_behind_branch, strength * MOST_BEHIND_BRANCH, rng)
+    """Put a branch across each fruit, as light as the photo is on average."""
+    light = float(image[::8, ::8].mean() / np.mean(BARK))
+    return _hide(image, fruit_xyxy, hide_behind_branch, strength * MOST_BEHIND_BRANCH, light, rng)
 
 
 def _hide(
     image: Image,
     fruit_xyxy: ArrayLike,
-    hide_one: Callable[[Canvas, np.random.Generator, Point, float, float, float], None],
+    hide_one: Callable[[Canvas, np.random.Generator, Point, float, float, Gain], None],
     share: float,
+    light: Gain,
     rng: np.random.Generator,
 ) -> Corrupted:
     canvas = Canvas(image)
-    light = min(max(sum(cv2.mean(image)) / 3 / 110, 0.3), 1.2)  # Dim photos get dim foliage.
     for left, top, right, bottom in np.reshape(fruit_xyxy, (-1, 4)).tolist():
         radius = (right - left + bottom - top) / 4
         if share > 0 and radius >= 1:

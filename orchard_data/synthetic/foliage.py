@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from orchard_data.synthetic.canvas import LEAF, WOOD, Canvas, Colour, Point, noise, step, tint
 
@@ -13,6 +14,8 @@ BARK: Colour = (84, 104, 128)
 STEEL: Colour = (205, 200, 196)
 LEAF_ASPECT = 0.5
 
+Gain = float | NDArray[np.float64]  # For all of B, G and R, or for each.
+
 
 def draw_leaf(
     canvas: Canvas,
@@ -20,7 +23,7 @@ def draw_leaf(
     centre: Point,
     angle: float,
     half_length: float,
-    light: float = 1,
+    light: Gain = 1,
 ) -> None:
     """Paint a pointed leaf, folded along its midrib, with side veins."""
     paleness, fold, curl = rng.random(3).tolist()
@@ -66,7 +69,7 @@ def draw_rod(
 
 
 def hide_behind_leaf(
-    canvas: Canvas, rng: np.random.Generator, centre: Point, radius: float, share: float, light: float = 1
+    canvas: Canvas, rng: np.random.Generator, centre: Point, radius: float, share: float, light: Gain = 1
 ) -> None:
     """Lay a leaf over about `share` of a fruit's width, from a random side."""
     side, tilt = rng.uniform(0, math.tau), rng.uniform(-0.35, 0.35)
@@ -76,7 +79,7 @@ def hide_behind_leaf(
 
 
 def hide_behind_branch(
-    canvas: Canvas, rng: np.random.Generator, centre: Point, radius: float, share: float, light: float = 1
+    canvas: Canvas, rng: np.random.Generator, centre: Point, radius: float, share: float, light: Gain = 1
 ) -> None:
     """Lay a branch across a fruit, as thick as `share` of its width."""
     angle = rng.uniform(0, math.tau)

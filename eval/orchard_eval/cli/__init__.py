@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from orchard_data.console import run_command
+from orchard_data.console import run_commands
+from orchard_eval.cli import deploy, explain, scenarios, stress, train
 
 
 def main() -> None:
-    import importlib
-    import pkgutil
-
-    import typer
-
-    app = typer.Typer(help="Train fruit segmenters, find where they fail, and export them.", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback()(lambda: None)
-    for found in pkgutil.iter_modules(__path__):
-        try:
-            module = importlib.import_module(f"{__name__}.{found.name}")
-        except Exception:
-            continue
-        for command in getattr(module, "COMMANDS", ()):
-            app.command()(command)
-    run_command(app)
+    run_commands(
+        "Train fruit segmenters, find where they fail, and export them.",
+        [
+            *(train.models, train.train, train.study),
+            *(scenarios.scenarios, explain.explain, stress.stress),
+            *(deploy.predict, deploy.export, deploy.bench, deploy.view),
+        ],
+    )

@@ -184,6 +184,3 @@ def _until_interrupted(frames: Iterable[Input]) -> Iterator[Input]:
     signals: list[int] = []
     signal.signal(signal.SIGINT, lambda number, _: signals.append(number))
     return takewhile(lambda _: not signals, frames)
-
-
-COMMANDS = [predict, export, bench, view]

@@ -47,6 +47,7 @@ def explain(
     from orchard_data.console import log
     from orchard_data.dataset import open_dataset
     from orchard_data.errors import require_extra
+    from orchard_data.outputs import staged_folder
 
     require_extra("train", "torch", "ultralytics")
     from orchard_eval.explain.comparison import explain_split, explain_subjects
@@ -60,16 +61,14 @@ def explain(
     subjects = [Subject(path, detection=detection) for path in paths]
     subjects += fruit_by_id(fruit, labelled()) if fruit else []
     opened = [open_model(model, data, imgsz=imgsz, device=device) for model in models]
-    if subjects:
-        result = explain_subjects(opened, subjects, conf=conf, layer=layer)
-    else:
-        result = explain_split(opened, labelled(), missed=missed, limit=limit, conf=conf, layer=layer)
+    with staged_folder(out, "explanation") as folder:
+        if subjects:
+            result = explain_subjects(opened, subjects, conf=conf, layer=layer)
+        else:
+            result = explain_split(opened, labelled(), missed=missed, limit=limit, conf=conf, layer=layer)
+        result.save(folder)
     if as_json:
         print(json.dumps({name: json.loads(to_json(table)) for name, table in result.tables.items()}))
     else:
         print("\n".join(map(to_text, result.tables.values())), end="")
-    result.save(out)
     log.info("Wrote %s", out)
-
-
-COMMANDS = [explain]

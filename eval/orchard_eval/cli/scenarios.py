@@ -148,6 +148,3 @@ def _threshold(text: str) -> float | Literal["auto"]:
         if 0 <= float(text) <= 1:
             return float(text)
     raise BadParameter(f"'{text}' is neither auto nor a number from 0 to 1.", param_hint="--conf")
-
-
-COMMANDS = [scenarios]

@@ -34,21 +34,21 @@ def stress(
     """Score models under simulated back light, motion blur, leaves and branches."""
     from orchard_data.console import log
     from orchard_data.dataset import open_dataset
+    from orchard_data.outputs import staged_folder
+    from orchard_data.synthetic.corruptions import CORRUPTIONS
     from orchard_eval.predict import open_model
     from orchard_eval.report.tables import to_json, to_text
     from orchard_eval.scenarios import Settings
     from orchard_eval.splits import Split
-    from orchard_eval.stress import CORRUPTIONS, STRENGTHS, stress_models
+    from orchard_eval.stress import STRENGTHS, stress_models
 
     images = Split.of_dataset(open_dataset(data), split)
     opened = [open_model(model, data, imgsz=imgsz, device=device) for model in models]
     settings = Settings(conf=conf, seed=seed, allow_trained=allow_trained)
-    result = stress_models(
-        opened, images, corruptions or tuple(CORRUPTIONS), strengths or STRENGTHS, settings
-    )
+    with staged_folder(out, "stress test") as folder:
+        result = stress_models(
+            opened, images, corruptions or tuple(CORRUPTIONS), strengths or STRENGTHS, settings
+        )
+        result.save(folder)
     print((to_json if as_json else to_text)(result.table), end="")
-    result.save(out)
     log.info("Wrote %s", out)
-
-
-COMMANDS = [stress]

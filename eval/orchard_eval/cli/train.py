@@ -135,6 +135,3 @@ def _settings(changes: list[str] | None, **options: int | None) -> dict[str, obj
             raise BadParameter(f"'{change}' is not KEY=VALUE", param_hint="--set")
         settings[key.strip().replace("-", "_")] = value.strip()
     return settings
-
-
-COMMANDS = [train, study, models]

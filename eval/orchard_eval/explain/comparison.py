@@ -13,13 +13,13 @@ import numpy as np
 from orchard_data.console import progress
 from orchard_data.errors import InputError
 from orchard_data.images import Image, read_image
-from orchard_data.outputs import staged_folder
+from orchard_data.outputs import write_atomic
 from orchard_data.viewing.overlays import thumbnail
 from orchard_eval.explain.focus import HeatTally
 from orchard_eval.explain.gradcam import GradCam, Heat, Layer
 from orchard_eval.explain.pictures import Panel, draw_heat, side_by_side
 from orchard_eval.explain.subjects import Subject, fullest_images, largest_missed
-from orchard_eval.predict import Model, to_rows
+from orchard_eval.predict import Model
 from orchard_eval.report.tables import Column, Table, save_table
 from orchard_eval.runtime.segmenter import DEFAULT_CONF
 from orchard_eval.scenarios import distinct_names
@@ -54,12 +54,11 @@ class Explained:
     figure_png: bytes | None  # None if there was nothing to show, as when no fruit was missed.
     tables: dict[str, Table]
 
-    def save(self, out: Path) -> None:
-        with staged_folder(out, "explanation") as folder:
-            if self.figure_png:
-                (folder / "figure.png").write_bytes(self.figure_png)
-            for name, table in self.tables.items():
-                save_table(table, folder / name)
+    def save(self, folder: Path) -> None:
+        if self.figure_png:
+            write_atomic(folder / "figure.png", self.figure_png)
+        for name, table in self.tables.items():
+            save_table(table, folder / name)
 
 
 def explain_split(
@@ -71,18 +70,18 @@ def explain_split(
     conf: float = DEFAULT_CONF,
     layer: Layer = "final",
 ) -> Explained:
-    """Measure the heat on fruit in every image. Show the fullest images, or fruit that the first model missed."""
-    measured = [_measure(model, split, conf, layer) for model in models]
-    lines = []
-    for scenario, row in measured[0][1].rows.items():
+    """Measure the heat on fruit everywhere. Show the fullest images, or the first model's missed fruit."""
+    tallies, scores = zip(*(_measure(model, split, conf, layer) for model in models), strict=True)
+    lines: list[dict[str, Any]] = []
+    for scenario, row in scores[0].rows.items():
         if row.selection.kind in ("all", "image", "fruit"):
-            for name, (tally, _) in zip(distinct_names(models), measured, strict=True):
-                figures = {"model": name} | vars(tally.focus(row.selection)) if row.fruit else {}
-                lines.append({"scenario": scenario} | figures)
-                if not figures:
-                    break
+            per_model = [
+                {"scenario": scenario, "model": name} | vars(tally.focus(row.selection))
+                for name, tally in zip(distinct_names(models), tallies, strict=True)
+            ]
+            lines += per_model if row.fruit else [{"scenario": scenario}]
     focus = Table(f"Share of heat on fruit, {split.name} images", FOCUS_COLUMNS, lines, [FOCUS_NOTE])
-    subjects = largest_missed(measured[0][1].verdicts.missed, split) if missed else fullest_images(split)
+    subjects = largest_missed(scores[0].verdicts.missed, split) if missed else fullest_images(split)
     shown = explain_subjects(models, subjects[:limit], conf=conf, layer=layer)
     return Explained(shown.figure_png, shown.tables | {"focus": focus})
 
@@ -120,16 +119,11 @@ def explain_subjects(
 
 
 def _measure(model: Model, split: Split, conf: float, layer: Layer) -> tuple[HeatTally, Scores]:
-    assert split.paths is not None
     tally, found = HeatTally(split.truth), []
-    for index, path in enumerate(progress(split.paths, "Explaining", len(split.paths))):
-        cam, listed = GradCam(model, read_image(path), layer), split.truth.images[index]
+    for index, path in enumerate(progress(split.files, "Explaining", len(split.files))):
+        cam = GradCam(model, read_image(path), layer)
         tally.add(index, cam.of_image(conf))
-        size_wh, names = (listed.width, listed.height), model.segmenter.class_names
-        found += [
-            row | {"image_id": listed.id}
-            for row in to_rows(cam.detections(conf), size_wh, names, 0, listed.file_name)
-        ]
+        found += split.results(index, cam.detections(conf), model.segmenter.class_names)
     return tally, score(split.truth, found, conf=conf, resamples=0, ignore_class=True)
 
 

@@ -30,7 +30,7 @@ class Subject:
 
 
 def find_image(name: str, split: Split) -> Path:
-    paths = {path.name: path for path in split.paths or ()}
+    paths = {path.name: path for path in split.files}
     if name not in paths:
         nearest = suggest(name, paths).partition(" Valid: ")[0]
         raise InputError(name, f"is neither a file nor a {split.name} image", nearest)
@@ -56,15 +56,13 @@ def largest_missed(missed: Flags, split: Split) -> list[Subject]:
 
 
 def fullest_images(split: Split) -> list[Subject]:
-    assert split.paths is not None
-    counts = np.bincount(split.truth.fruit.image, minlength=len(split.paths))
-    return [Subject(split.paths[index]) for index in np.argsort(-counts, kind="stable")]
+    counts = np.bincount(split.truth.fruit.image, minlength=len(split.files))
+    return [Subject(split.files[index]) for index in np.argsort(-counts, kind="stable")]
 
 
 def _fruit(row: int, what: str, split: Split) -> Subject:
-    assert split.paths is not None
     fruit = split.truth.fruit
     left, top, width, height = fruit.box_xywh[row].tolist()
     return Subject(
-        split.paths[fruit.image[row]], (left, top, left + width, top + height), f"{what} {fruit.id[row]}"
+        split.files[fruit.image[row]], (left, top, left + width, top + height), f"{what} {fruit.id[row]}"
     )

@@ -18,6 +18,7 @@ from orchard_eval.scoring.regions import (
     Id,
     Indices,
     Regions,
+    collector_paused,
     decode,
     name_some,
     read_shapes,
@@ -41,6 +42,7 @@ class Detections(Regions):
     confidence: Floats
 
 
+@collector_paused()
 def read_detections(source: ResultsSource, truth: Truth, *, ignore_class: bool = False) -> Detections:
     """Read a results file, or its content. With `ignore_class`, every detection is of the first class."""
     name = str(source) if isinstance(source, str | Path) else "predictions"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -51,6 +53,18 @@ class Regions:
         """Return the rows of each image, in table order."""
         ends = np.bincount(self.image, minlength=images).cumsum()
         return np.split(np.argsort(self.image, kind="stable"), ends[:-1])
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Records hold no cycles, and searching them for some would take a third of the time of reading."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def decode(source: object, kind: type[Record], name: str, what: str, remedy: str) -> Record:

@@ -21,6 +21,7 @@ from orchard_eval.scoring.regions import (
     Id,
     Indices,
     Regions,
+    collector_paused,
     decode,
     name_some,
     read_shapes,
@@ -99,6 +100,7 @@ class Truth:
 TruthSource = Truth | str | Path | Mapping[str, Any]
 
 
+@collector_paused()
 def read_truth(source: TruthSource) -> Truth:
     """Read a COCO file, or its content. Read once to score many times."""
     if isinstance(source, Truth):

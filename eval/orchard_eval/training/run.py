@@ -98,7 +98,7 @@ def run_job(job: Job, folder: Path, device: str | None = None, memory_share: flo
             ),
         )
         save_checkpoint(folder, trained, msgspec.structs.replace(job.description, training=record))
-        (folder / STATE_FILE).unlink()
+        (folder / STATE_FILE).unlink(missing_ok=True)
 
 
 def _starting_network(job: Job) -> tuple[torch.nn.Module, TrainingRecord | None]:

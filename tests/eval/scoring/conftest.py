@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from pycocotools import mask as rle
@@ -37,7 +39,6 @@ class Coco:
         return self.fruit(box, category, **fields).detection(box, category=category)
 
     def write(self, folder, results="results.json"):
-        import json
 
         (folder / "truth.json").write_text(json.dumps(self.truth))
         (folder / results).write_text(json.dumps(self.results))

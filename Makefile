@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+# Starting a command is several times slower without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint
+
+demo: .venv/installed-train
+	mkdir -p demo
+	cd demo && "$(BIN)/orchard-data" sample --out sample
+	cd demo && "$(BIN)/orchard-data" build --config sample/datasets.yaml
+	cd demo && "$(BIN)/orchard-eval" train --model lgvm --recipe quick --epochs 20 --imgsz 256
+	cd demo && "$(BIN)/orchard-eval" scenarios --model lgvm
+
+test: .venv/installed-dev
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile
+
+lint: .venv/installed-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml | .venv/pyvenv.cfg
+	"$(BIN)/python" -m pip install --quiet --editable ".[$*]"
+	touch $@

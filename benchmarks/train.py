@@ -1,0 +1,103 @@
+"""Train YOLOv8n-seg with stock Ultralytics and with Orchard, one after the other, and time both.
+
+    python benchmarks/train.py DATA_YAML --imgsz 320 --batch 16
+    python benchmarks/train.py DATA_YAML --imgsz 640 --batch 24 --epochs 20 --device 0 --tuned
+
+Each side is a whole process with the same recipe, every core, and one validation at the end.
+"""
+
+import argparse
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+def train_stock(settings: dict) -> None:
+    import orchard_eval.models.offline  # noqa: F401
+
+    import torch
+    import ultralytics.data.utils
+    import ultralytics.engine.trainer
+
+    # Both checks download a file. The second only asks whether a GPU can train in mixed precision.
+    ultralytics.data.utils.check_font = lambda *_: None
+    ultralytics.engine.trainer.check_amp = lambda *_: settings["device"] != "cpu"
+    model, clock = ultralytics.YOLO("yolov8n-seg.yaml"), {}
+
+    def start_epoch(_trainer: object) -> None:
+        torch.set_num_threads(os.cpu_count())  # Stock leaves a core idle.
+        clock["start"] = time.perf_counter()
+
+    def end_epoch(trainer) -> None:
+        clock["rate"] = len(trainer.train_loader.dataset) / (time.perf_counter() - clock["start"])
+
+    model.add_callback("on_train_epoch_start", start_epoch)
+    model.add_callback("on_train_epoch_end", end_epoch)
+    model.train(optimizer="SGD", cos_lr=True, close_mosaic=0, val=False, plots=False, **settings)
+    print(f"\n{clock['rate']}")
+
+
+def timed(command: list, folder: Path) -> tuple[float, str]:
+    start = time.perf_counter()
+    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - start, done.stdout.splitlines()[-1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    for name, default in (("epochs", 3), ("imgsz", 640), ("batch", 24), ("device", "cpu")):
+        parser.add_argument(f"--{name}", type=type(default), default=default)
+    parser.add_argument("--tuned", action="store_true", help="also run stock with workers, cache and compile")
+    parser.add_argument("--float32", action="store_true", help="also run Orchard without half precision")
+    options = parser.parse_args()
+    shared = {name: getattr(options, name) for name in ("epochs", "imgsz", "batch", "device")}
+    peers = {"stock": {}}
+    if options.tuned:
+        peers["stock, tuned"] = {"workers": os.cpu_count(), "cache": "ram", "compile": True}
+
+    results = {}
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        # Ultralytics writes caches into the data set.
+        data = shutil.copytree(options.data.parent, folder / "data") / options.data.name
+        for name, extra in peers.items():
+            settings = json.dumps(shared | extra | {"data": str(data), "project": scratch})
+            seconds, rate = timed([sys.executable, Path(__file__).resolve(), "--stock", settings], folder)
+            results[name] = seconds, float(rate)
+        for precision in ["auto", "float32"][: 1 + options.float32]:
+            command = [
+                Path(sys.executable).with_name("orchard-eval"),
+                "train",
+                "--model=yolov8n",
+                f"--data={data}",
+            ]
+            command += [f"--{name}={value}" for name, value in shared.items()]
+            command += [
+                f"--set=precision={precision}",
+                "--set=plain_epochs=0",
+                f"--set=validate_every={options.epochs}",
+            ]
+            seconds, run = timed(command, folder)
+            *_, last = csv.DictReader((folder / run / "history.csv").read_text("utf-8-sig").splitlines())
+            results[f"orchard, {precision}"] = seconds, int(last["images"]) / float(last["seconds"])
+
+    stock_seconds, stock_rate = results["stock"]
+    for name, (seconds, rate) in results.items():
+        whole, last_epoch = (
+            f"{seconds:.1f} s, {stock_seconds / seconds:.2f}x",
+            f"{rate:.1f} images/s, {rate / stock_rate:.2f}x",
+        )
+        print(f"{name:18} whole process {whole:18} last epoch {last_epoch}")
+
+
+if __name__ == "__main__":
+    train_stock(json.loads(sys.argv[2])) if sys.argv[1:2] == ["--stock"] else main()

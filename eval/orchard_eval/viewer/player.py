@@ -1,0 +1,83 @@
+"""What the viewer has open, and each frame as the page needs it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator, Mapping
+from pathlib import Path
+from typing import Any
+
+from orchard_data.errors import InputError
+from orchard_data.images import Image
+from orchard_data.viewing.overlays import class_colour, css_colour, draw_masks, thumbnail
+from orchard_data.viewing.page import data_uri
+from orchard_eval.inputs import Input, open_source
+from orchard_eval.predict import Model, Prediction, open_model, predict_frame
+from orchard_eval.runtime.segmenter import DEFAULT_NMS_IOU
+
+SHOWN_SIDE_PX = 1280
+
+
+class Player:
+    """Holds one source and its current frame, which can be shown again with other weights or confidence."""
+
+    def __init__(self, weights: Mapping[str, Path], device: str | None) -> None:
+        self.weights, self._device = weights, device
+        self._models: dict[str, Model] = {}
+        self._frames: Generator[Input] | None = None
+        self._current: tuple[Input, Image] | None = None
+
+    def open(self, source: str | Path) -> dict[str, Any]:
+        self.close()
+        found = open_source(source)
+        self._frames = iter(found)
+        return {"stream": bool(found.streams), "live": found.is_live, "single": len(found.stills) == 1}
+
+    def close(self) -> None:
+        """Let go of the file or the camera."""
+        if self._frames:
+            self._frames.close()
+        self._frames = self._current = None
+
+    def show(self, weights: str, conf: float, advance: bool) -> dict[str, Any]:
+        if advance and self._frames:
+            frame = next(self._frames, None)
+            if frame is None:
+                return {"ended": True}
+            self._current = frame, frame.read_colour()
+        if self._current is None:
+            raise InputError("The viewer", "has no frame", "Choose a source or a file.")
+        if weights not in self._models:
+            self._models[weights] = open_model(self.weights[weights], device=self._device, throughput=False)
+        model = self._models[weights]
+        start = time.perf_counter()
+        prediction = predict_frame(model, *self._current, conf, DEFAULT_NMS_IOU)
+        return {"model_ms": 1000 * (time.perf_counter() - start)} | _describe(prediction, model)
+
+
+def _describe(prediction: Prediction, model: Model) -> dict[str, Any]:
+    """Masks are drawn here. The page draws boxes and names, since OpenCV's font has only ASCII."""
+    image, found, backend = prediction.image, prediction.detections, model.segmenter.backend
+    colours = [class_colour(fruit.class_id) for fruit in found]
+    masks, offsets = [fruit.mask for fruit in found], [fruit.offset_xy for fruit in found]
+    locations = prediction.locations or [None] * len(found)
+    return {
+        "name": prediction.frame.name,
+        "timestamp": prediction.frame.timestamp_s,
+        "backend": f"{backend.name}, {backend.precision}",
+        "size_wh": image.shape[1::-1],
+        "input": data_uri(thumbnail(image, SHOWN_SIDE_PX)),
+        "overlay": data_uri(
+            thumbnail(draw_masks(image, masks, colours, offsets_xy=offsets, thickness=1), SHOWN_SIDE_PX)
+        ),
+        "fruit": [
+            {
+                "name": model.segmenter.class_names[fruit.class_id],
+                "score": fruit.score,
+                "box_xyxy": fruit.box_xyxy,
+                "colour": css_colour(colour),
+                **(location._asdict() if location else {}),
+            }
+            for fruit, colour, location in zip(found, colours, locations, strict=True)
+        ],
+    }
