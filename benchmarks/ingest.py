@@ -77,9 +77,8 @@ def measure(recording: Path, peer: bool) -> None:
             took = seconds(program, "ingest", recording, "--out", out, *options)
             rows = read_frames(out / FRAMES_CSV) or []
         kept = sum(bool(row.image) for row in rows)
-        print(
-            f"{recording.name} {' '.join(options):11} {len(rows) / took:5.0f} frames/s, {kept} of {len(rows)} kept"
-        )
+        rate = f"{len(rows) / took:5.0f} frames/s"
+        print(f"{recording.name} {' '.join(options):11} {rate}, {kept} of {len(rows)} kept")
     if peer:
         with tempfile.TemporaryDirectory() as folder:
             took = seconds(sys.executable, "-c", PEER, recording, folder)

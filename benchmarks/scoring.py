@@ -144,13 +144,10 @@ def main() -> None:
     ours, output = best_of(given.repeats, *command)
     rows = output["models"]["dt"]["scenarios"]
     print(f"orchard, {rows['all']['images']:,} images: {ours:.2f} s")
-    print(
-        f"orchard, two models: {best_of(given.repeats, *command, '--predictions', folder / 'dt_b.json')[0]:.2f} s"
-    )
-    if given.report:
-        print(
-            f"orchard, with the report: {best_of(given.repeats, *command, '--out', folder / 'report')[0]:.2f} s"
-        )
+    extras = {"two models": ("--predictions", folder / "dt_b.json")}
+    extras |= {"with the report": ("--out", folder / "report")} if given.report else {}
+    for name, options in extras.items():
+        print(f"orchard, {name}: {best_of(given.repeats, *command, *options)[0]:.2f} s")
     for tool in given.peers:
         seconds, figures = best_of(given.repeats, given.peer_python, __file__, folder, "--run-peer", tool)
         gap = max(

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 
 from orchard_data.errors import InputError, suggest
-from orchard_data.records import Sample
 
 _NUMBERING = re.compile(r"^\d+[\s_.-]*|[\s_.-]*\d+$")
+_TRANSLATIONS = {"苹果": "apple", "梨": "pear", "梨子": "pear"}
+_TYPO_RARITY = 10  # A slip is at least this many times rarer than the word that was meant.
 
 
 @lru_cache(maxsize=4096)
@@ -24,6 +26,25 @@ def label_key(label: str) -> str:
 def without_numbering(label: str) -> str:
     """Return `apple` for `apple-1`, and `Obvious` for `1-Obvious`."""
     return _NUMBERING.sub("", label.strip()) or label.strip()
+
+
+def propose_aliases(counts: Mapping[str, int]) -> dict[str, str]:
+    """Given how often each label is used, return those that seem to be another spelling, with their class."""
+    plain = {label: without_numbering(label).casefold() for label in counts}
+    totals: Counter[str] = Counter()
+    for label, name in plain.items():
+        totals[name] += counts[label]
+
+    def class_of(name: str) -> str:
+        if _TRANSLATIONS.get(name) in totals:
+            return _TRANSLATIONS[name]
+        common = [other for other, count in totals.items() if count >= _TYPO_RARITY * totals[name]]
+        return next(iter(get_close_matches(name, common, n=1, cutoff=0.8)), name)
+
+    classes = {name: class_of(name) for name in totals}
+    return {
+        label: classes[name] for label, name in plain.items() if label_key(classes[name]) != label_key(label)
+    }
 
 
 class ClassMap:
@@ -64,8 +85,3 @@ class ClassMap:
             remedy = f"{suggest(label.casefold(), self.names)} Correct it, or add an alias in datasets.yaml."
             raise InputError(path, f"has the unknown label '{label}'", remedy)
         return name
-
-    def apply(self, sample: Sample, path: str | Path) -> Sample:
-        """Return the sample with each label replaced by its class."""
-        instances = (replace(fruit, label=self.resolve(fruit.label, path)) for fruit in sample.instances)
-        return replace(sample, instances=tuple(instances))

@@ -55,6 +55,11 @@ def state_folder(root: Path) -> Path:
     return root.with_name(f".{root.name}.orchard-state")
 
 
+def earlier_manifest(root: Path) -> Path:
+    """The manifest that the last build replaced."""
+    return state_folder(root) / f"earlier-{MANIFEST_FILE}"
+
+
 class Dataset:
     """An Ultralytics data set. It has no manifest, so nothing is known of its groups or sources."""
 
@@ -113,6 +118,11 @@ class Dataset:
     def row_of(self, image: Path) -> ManifestRow | None:
         return self._rows_by_image.get("/".join(image.parts[-3:]))
 
+    def source_name(self, image: Path) -> str:
+        """Return what the user calls a written image."""
+        row = self.row_of(image)
+        return row.source if row else image.name
+
     def group_of(self, image: Path) -> str:
         """An image of which nothing is known is a group of its own."""
         row = self.row_of(image)
@@ -153,7 +163,7 @@ class BuiltDataset(Dataset):
 
     @cached_property
     def manifest(self) -> list[ManifestRow]:
-        return read_manifest(self.root)
+        return read_manifest(self.root / MANIFEST_FILE)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -42,7 +42,7 @@ def image_size_wh(content: bytes, name: str | Path) -> tuple[int, int]:
             turned = "exif" in header.info and header.getexif().get(_EXIF_ORIENTATION, 1) in (5, 6, 7, 8)
     except PIL.Image.DecompressionBombError:
         width, height, turned = MAX_PIXELS, MAX_PIXELS, False
-    except (OSError, ValueError, SyntaxError):
+    except (OSError, ValueError, SyntaxError, ImportError):  # Ultralytics patches Pillow to seek a plug-in.
         raise InputError(name, "is not a readable image", _REMEDY) from None
     if width * height > MAX_PIXELS:
         raise InputError(name, f"has more than {MAX_PIXELS:,} pixels", "Scale it down or cut it into tiles.")

@@ -34,14 +34,14 @@ class ManifestRow(msgspec.Struct, frozen=True, gc=False):
     file_hash: str = ""  # Of the file as written.
     label_hash: str = ""  # Of its outlines, classes and tags as written.
     notes: str = ""
+    joins: str = ""  # For an image still to be labelled: the split that its neighbours tie it to, or gap.
 
 
 def write_manifest(root: Path, rows: Iterable[ManifestRow]) -> None:
     write_table(root / MANIFEST_FILE, map(msgspec.structs.asdict, rows), ManifestRow.__struct_fields__)
 
 
-def read_manifest(root: Path) -> list[ManifestRow]:
-    path = root / MANIFEST_FILE
+def read_manifest(path: Path) -> list[ManifestRow]:
     filled = [{column: cell for column, cell in row.items() if cell} for row in read_table(path, ["source"])]
     try:
         return msgspec.convert(filled, list[ManifestRow], strict=False)

@@ -29,6 +29,9 @@ class Project:
     out: Path
     lock: Path
 
+    def tags_csv(self, folder: Folder) -> Path | None:
+        return resolve(self.base, folder.source.tags) if folder.source.tags else None
+
     def recordings(self) -> list[tuple[list[Path], Path]]:
         """Return each source of recordings, with the folder for its frames."""
         return [([folder.recordings], folder.path) for folder in self.folders if folder.recordings]

@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 from shapely import MultiPolygon, Polygon
 
-Outline = Polygon | MultiPolygon
+Outline: TypeAlias = Polygon | MultiPolygon
 Tags = Mapping[str, bool]  # True: present. False: known to be absent. No key: unknown.
 
 

@@ -250,7 +250,8 @@ class _Planner:
 
 def _name_groups(grouping: Grouping, splits: Assignment) -> dict[int, str]:
     """Call a group by its key, or by its first image. A long pass is a group for each block of it."""
-    items, names = grouping.items, {}
+    items = grouping.items
+    names: dict[int, str] = {}
     for piece in grouping.pieces(range(len(items))):
         long = sum(items[index].kept for index in piece) >= LONG_PASS
         stations = grouping.stations(piece) if long else dict.fromkeys(piece, ("", 0.0))

@@ -221,7 +221,7 @@ def to_rows(
     detections: Sequence[Detection],
     size_wh: SizeWH,
     class_names: Sequence[str],
-    image_id: int,
+    image_id: int | str,
     file_name: str,
 ) -> list[Row]:
     if not detections:

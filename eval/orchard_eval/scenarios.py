@@ -195,7 +195,7 @@ def _match(
 
     from orchard_eval.predict import predict_images
 
-    predictions = predict_images(entrant, _paths(split), nms_iou=settings.nms_iou)
+    predictions = predict_images(entrant, split.files, nms_iou=settings.nms_iou)
     for row in predictions:
         image = split.truth.images[row["image_id"] - 1]
         row.update(image_id=image.id, file_name=image.file_name)
@@ -224,7 +224,7 @@ def _guard_leaks(model: Model, name: str, splits: Sequence[Split | None], allowe
     for split in filter(None, splits):
         seen = [
             image.name
-            for image, path in zip(split.truth.images, _paths(split), strict=True)
+            for image, path in zip(split.truth.images, split.files, strict=True)
             if image.content_hash in trained_on or content_hash(path.read_bytes()) in trained_on
         ]
         if seen:
@@ -256,12 +256,6 @@ def distinct_names(entrants: Sequence[Model | Results]) -> list[str]:
         own = path.stem if isinstance(entrant, Results) else entrant.description.name
         choices.append((own, path.stem or own, f"{path.parent.name}/{path.stem}", f"{own}-{place}"))
     return next(list(names) for names in zip(*choices, strict=True) if len(set(names)) == len(names))
-
-
-def _paths(split: Split) -> list[Path]:
-    if split.paths is None:
-        raise InputError(split.truth.name, "comes without its images", "Give their folder with --source.")
-    return split.paths
 
 
 def _same(split: Split, other: Split | None) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,8 @@ from orchard_eval.scoring.truth import TruthImage
 
 if TYPE_CHECKING:
     from orchard_data.dataset import Dataset
+    from orchard_eval.predict import Row
+    from orchard_eval.runtime import Detection
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,20 @@ class Split:
     truth: Truth
     paths: list[Path] | None  # Beside `truth.images`. None when there is only a COCO file.
     blurred: Split | None = None  # Frames of the same groups that the build dropped as blurred.
+
+    @property
+    def files(self) -> list[Path]:
+        """The paths, for work that cannot do without the pixels."""
+        if self.paths is None:
+            raise InputError(self.truth.name, "comes without its images", "Give their folder with --source.")
+        return self.paths
+
+    def results(self, index: int, found: Sequence[Detection], class_names: Sequence[str]) -> list[Row]:
+        """Return what was found in the image at `index`, as COCO results that join to the truth."""
+        from orchard_eval.predict import to_rows
+
+        image = self.truth.images[index]
+        return to_rows(found, (image.width, image.height), class_names, image.id, image.file_name)
 
     @classmethod
     def of_dataset(cls, dataset: Dataset, name: str) -> Split:

@@ -52,6 +52,7 @@ def _rows(candidate: Candidate, images: Sequence[Written]) -> Iterator[ManifestR
         file_hash=images[0].file_hash if images else "",
         label_hash=images[0].label_hash if images else "",
         notes="; ".join(facts.notes),
+        joins=candidate.joins,
     )
     yield row
     for copy in images[1:]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from orchard_data.errors import InputError
-from orchard_data.project import Project, resolve
+from orchard_data.project import Project
 from orchard_data.sources.folders import Entry, load_drawing, scan_source
 
 
@@ -54,7 +54,7 @@ def list_inputs(project: Project) -> list[Input]:
         entries = scan_source(
             folder.path,
             encoding=folder.source.encoding,
-            tags_csv=resolve(project.base, folder.source.tags) if folder.source.tags else None,
+            tags_csv=project.tags_csv(folder),
             folder_tags=folder.source.folder_tags,
             exclude=[out, *(other.path for other in project.folders)],
         )

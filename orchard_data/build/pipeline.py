@@ -19,9 +19,16 @@ from orchard_data.build.selection import Selection, select
 from orchard_data.build.summary import REPORT_FILE, Summary
 from orchard_data.build.writing import LABELME_FOLDER, Job, Recipe, label_folder, write_all
 from orchard_data.console import log
-from orchard_data.dataset import BLURRED_SPLITS, SPLITS, image_folder, remember_build, state_folder
+from orchard_data.dataset import (
+    BLURRED_SPLITS,
+    SPLITS,
+    earlier_manifest,
+    image_folder,
+    remember_build,
+    state_folder,
+)
 from orchard_data.lock import LOCK_IN_OUTPUT, read_lock
-from orchard_data.manifest import STATUSES, write_manifest
+from orchard_data.manifest import MANIFEST_FILE, STATUSES, write_manifest
 from orchard_data.outputs import exclusive, replacement_for, write_atomic, written_files
 from orchard_data.project import Project, resolve
 from orchard_data.workers import Workers
@@ -106,6 +113,8 @@ def _build(project: Project, inputs: list[Input], worker_count: int | None) -> S
         page = render_report(summary, selection, outcomes, rows, staging, workers)
         (staging / REPORT_FILE).write_bytes(page.encode())
         cache.commit(forget_unused=True)
+        if (out / MANIFEST_FILE).is_file():
+            write_atomic(earlier_manifest(out), (out / MANIFEST_FILE).read_bytes())
         # The lock only grows, so it is safe for it to be ahead of the output, and never behind.
         if project.lock == project.out / LOCK_IN_OUTPUT:
             (staging / LOCK_IN_OUTPUT).write_bytes(selection.lock.encode())

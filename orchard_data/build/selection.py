@@ -39,6 +39,7 @@ class Candidate:
     twin: Input | None = None
     group: str = ""
     split: str = ""  # Empty unless the image is written.
+    joins: str = ""
 
     @property
     def reviewed(self) -> bool:
@@ -185,9 +186,9 @@ def _place(
             candidate.status, candidate.reason = "gap", place.gap
         elif candidate.status == "kept":
             candidate.split = place.split
-        elif (
-            candidate.status == "blurred" and candidate.reviewed and place.split != "train" and not place.gap
-        ):
+        elif not candidate.reviewed:
+            candidate.joins = "gap" if place.gap else place.split
+        elif candidate.status == "blurred" and place.split != "train" and not place.gap:
             candidate.split = f"{place.split}-blurred"
     if (settings.split.groups or settings.split.group_by) and (keyless := sum(not key for key in keys)):
         split.notes.append(

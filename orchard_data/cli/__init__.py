@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from orchard_data.cli import build, ingest, sample, tag
+from orchard_data.cli import browse, build, check, ingest, label, sample, tag
 from orchard_data.console import run_commands
 
 
 def main() -> None:
     run_commands(
         "Turn orchard recordings and labels into a leak-free segmentation data set.",
-        [ingest.ingest, tag.tag, build.build, sample.sample],
+        [
+            *(check.init, ingest.ingest, label.label, tag.tag, check.check),
+            *(build.build, check.diff, browse.browse, sample.sample),
+        ],
     )

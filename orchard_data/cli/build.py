@@ -1,5 +1,3 @@
-"""`orchard-data build` and `orchard-data diff`."""
-
 from __future__ import annotations
 
 from pathlib import Path
@@ -7,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-AsJson = Annotated[bool, Option("--json", help="Write JSON, and nothing else, to standard output.")]
+from orchard_data.cli import options
 
 
 def build(
     name: Annotated[str | None, Argument(help="A data set in the config. Default: the only one.")] = None,
-    config: Annotated[Path | None, Option("--config", help="Default: datasets.yaml.")] = None,
+    config: options.Config = None,
     source: Annotated[
         Path | None, Option("--source", help="A folder of labelled images: alone, or in place of NAME's own.")
     ] = None,
@@ -24,7 +22,7 @@ def build(
         bool, Option("--skip-errors", help="Leave out faulty files, and list them in the manifest.")
     ] = False,
     workers: Annotated[int | None, Option("--workers", min=1, help="Processes. Default: one a core.")] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Build a leak-free YOLO-seg data set, with COCO truth, a manifest and a report."""
     import msgspec

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from orchard_data.cli import options
+
 
 def ingest(
     recordings: Annotated[
@@ -13,7 +15,7 @@ def ingest(
     ] = None,
     out: Annotated[Path | None, Option(help="The folder for the frames. Default: frames.")] = None,
     keep_all: Annotated[bool, Option("--keep-all", help="Write every frame, without thinning.")] = False,
-    config: Annotated[Path | None, Option(help="Default: datasets.yaml.")] = None,
+    config: options.Config = None,
 ) -> None:
     """Turn recordings into sharp, distinct frames to label, with aligned depth."""
     if recordings and config:

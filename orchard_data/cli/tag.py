@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchard_data.cli import options
+
 
 def tag(
     source: Annotated[Path, Argument(help="A folder of images and labels. It is never changed.")],
@@ -13,7 +15,7 @@ def tag(
         bool, Option("--lighting", help="Also guess front or back light. Unreliable: check every guess.")
     ] = False,
     tags: Annotated[Path | None, Option("--tags", help="A CSV of your own image tags.")] = None,
-    encoding: Annotated[str | None, Option("--encoding", help="Of label files that are not Unicode.")] = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Suggest what hides each fruit, and how much, as flags to correct in LabelMe."""
     from orchard_data.tagging.suggestions import tag_source

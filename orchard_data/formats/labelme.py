@@ -96,7 +96,7 @@ def _shape(shape: _Shape, path: Path) -> Shape:
     if kind in (Kind.POINT, Kind.LINE):
         geometry = shapely.MultiPoint(points)
     elif name == "mask":
-        mask = decode_image(decode_base64(shape.mask, path), f"{path} (a mask)").any(2)
+        mask = decode_image(decode_base64(shape.mask, path), f"{path} (a mask)").max(2) > 0
         left, top = points.min(0).astype(int)
         geometry = traced_mask(mask, (left, top), path)
     elif name == "circle":

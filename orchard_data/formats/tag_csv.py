@@ -13,6 +13,7 @@ from orchard_data.scenarios import SCENARIOS, SUGGESTED, normalise_tag
 
 FILE_COLUMNS = ("file", "filename", "file_name", "file name", "image", "image_name", "path", "source", "name")
 
+_SEPARATOR = re.compile("[;,|]")
 _PRESENT = ("true", "yes", "y", "1", "1.0", "1,0", "x", "wahr", "vrai", "verdadero", "vero", "是")
 _ABSENT = ("false", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso", "否")
 _UNKNOWN = frozenset({"", "?", "unsure", "unknown", "n/a", "#n/a", "na", "nan", "null", "none"})
@@ -38,9 +39,7 @@ def read_tags(path: Path, encoding: str | None = None) -> dict[str, dict[str, bo
         )
         for name, cell in cells:
             if not is_question:
-                stated = {
-                    normalise_tag(part): True for part in re.split("[;,|]", cell) if normalise_tag(part)
-                }
+                stated = {normalise_tag(part): True for part in _SEPARATOR.split(cell) if normalise_tag(part)}
             elif cell.casefold() in _ANSWERS:
                 stated = {normalise_tag(column): _ANSWERS[cell.casefold()]}
             else:
@@ -50,6 +49,26 @@ def read_tags(path: Path, encoding: str | None = None) -> dict[str, dict[str, bo
                     raise InputError(path, f"says both yes and no to {tag} for {name}", "Keep one row.")
     tags.pop("", None)
     return tags
+
+
+def update_tags(path: Path, changes: Mapping[str, Tags]) -> None:
+    """Set tags of the named images in a table, or a new one. Its other rows and columns stay."""
+    rows = read_table(path, FILE_COLUMNS) if path.exists() else []
+    file_column = next(name for name in FILE_COLUMNS if not rows or name in rows[0])
+    columns = {normalise_tag(name): name for name in (rows[0] if rows else [file_column])}
+    by_name = {row[file_column].strip().replace("\\", "/").casefold(): row for row in rows}
+    for image, tags in changes.items():
+        parts = image.casefold().split("/")
+        spellings = ("/".join(parts[start:]) for start in range(len(parts)))
+        if (row := next(filter(None, map(by_name.get, spellings)), None)) is None:
+            rows.append(row := {file_column: image})
+        for tag, present in tags.items():
+            for column in row.keys() - {file_column}:  # A cell may list the tag by name.
+                listed = _SEPARATOR.split(row[column])
+                if tag in map(normalise_tag, listed):
+                    row[column] = ";".join(part for part in listed if normalise_tag(part) != tag)
+            row[columns.setdefault(tag, tag)] = "yes" if present else "no"
+    write_table(path, rows, list(columns.values()))
 
 
 def write_tags(path: Path, tags: Mapping[str, Tags]) -> None:

@@ -94,7 +94,7 @@ def _stage(row: FrameRow, frame: StreamFrame, folder: FramesFolder) -> None:
     image, depth = frame_names(row)
     try:
         if not folder.holds(image):
-            folder.stage(image, encode_png(cv2.cvtColor(frame.colour, cv2.COLOR_BGR2RGB)))
+            folder.stage(image, encode_png(cv2.cvtColor(frame.colour, cv2.COLOR_BGR2RGB).view("u1")))
         row.image, row.reason = image, frame.depth_note
         if not folder.holds(depth):
             if frame.depth_mm is None:

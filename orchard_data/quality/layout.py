@@ -46,7 +46,7 @@ class Layout:
         The places of `these` are first grown by `margin`, or shrunk if it is negative.
         """
         ours, theirs = set(these), set(those)
-        found = {}
+        found: dict[int, int] = {}
         others_by_mosaic = gather(those, self.mosaic.__getitem__)
         for mosaic, members in gather(these, self.mosaic.__getitem__).items():
             if others := others_by_mosaic.get(mosaic):

@@ -67,7 +67,7 @@ def find_candidates(signatures: Sequence[Signature]) -> Iterator[Candidate]:
 
 
 def count_matches(first: Signature, second: Signature, dx: float, dy: float) -> int:
-    """Count the landmarks that have moved by about (dx, dy). Knowing where to look allows a looser likeness."""
+    """Count the landmarks that moved by about (dx, dy). Knowing where to look allows a looser likeness."""
     a, b = _match_all(first.codes, second.codes, _MAX_GUIDED_BITS_APART)
     shift = first.landmarks_xy[a] - second.landmarks_xy[b]
     agree = (np.abs(shift - (dx, dy)).max(axis=1) <= _CELL) & (np.abs(shift).max(axis=1) >= _STILL)

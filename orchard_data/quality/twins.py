@@ -43,7 +43,7 @@ def find_features(grey: Image) -> Features:
     orb = cv2.ORB.create(_FEATURES, nlevels=5, edgeThreshold=19, fastThreshold=10)
     points, codes = orb.detectAndCompute(small, None) if min(small.shape) > 40 else ((), None)
     xy = np.array([point.pt for point in points], np.float32).reshape(-1, 2)
-    return Features(small.shape, xy, np.empty((0, 32), np.uint8) if codes is None else codes)
+    return Features(small.shape, xy, np.empty((0, 32), np.uint8) if codes is None else codes.view(np.uint8))
 
 
 def find_twins(these: Sequence[Features], those: Sequence[Features]) -> dict[int, Twin]:

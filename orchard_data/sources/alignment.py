@@ -116,7 +116,7 @@ class _Aligner:
         spread += np.uint16(1)
         if self._undistorted_xy is None:
             return cast(Depth, spread[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN].copy())
-        return cast(Depth, cv2.remap(spread, self._undistorted_xy, None, cv2.INTER_NEAREST))
+        return cast(Depth, cv2.remap(spread, self._undistorted_xy, None, cv2.INTER_NEAREST))  # type: ignore[call-overload]
 
     def _places(self, depth: Depth) -> NDArray[np.int32]:
         """Return each pixel's flat index in the planes. The steps work in place: this is the hot loop."""

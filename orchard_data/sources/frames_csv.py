@@ -78,8 +78,8 @@ def read_captures(path: Path) -> dict[str, Capture]:
     for row in rows:
         if row.image:
             depth = path.parent / row.depth if row.depth else None
-            known = row.fx and row.fy and row.cx is not None and row.cy is not None
-            intrinsics = (row.fx, row.fy, row.cx, row.cy) if known else None
+            fx, fy, cx, cy = row.fx, row.fy, row.cx, row.cy
+            intrinsics = (fx, fy, cx, cy) if fx and fy and cx is not None and cy is not None else None
             captures[row.image] = Capture(
                 platforms[row.recording], row.camera, row.shared_time_s, depth, intrinsics
             )

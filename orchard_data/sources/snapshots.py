@@ -58,7 +58,8 @@ def read_snapshot(path: Path) -> StreamFrame:
 def _read_metadata(path: Path) -> tuple[float, Intrinsics]:
     """Return the timestamp in seconds, and the intrinsics."""
     # The file is a column of names beside a column of values; its line "Type,Depth" serves as the header.
-    fields = dict(tuple(row.values())[:2] for row in read_table(path, ["type"]) if len(row) > 1)
+    rows = (list(row.values()) for row in read_table(path, ["type"]))
+    fields = {cells[0]: cells[1] for cells in rows if len(cells) > 1}
     try:
         size_wh = int(fields["Resolution x"]), int(fields["Resolution y"])
         fx, fy, cx, cy = (float(fields[name]) for name in ("Fx", "Fy", "PPx", "PPy"))

@@ -31,7 +31,7 @@ class Patch:
 class Canvas:
     def __init__(self, image: Image) -> None:
         self.image = image.copy()
-        self.owner = np.full(image.shape[:2], BACKGROUND, np.uint8)
+        self.owner: Image = np.full(image.shape[:2], BACKGROUND, np.uint8)
 
     def patch(self, centre: Point, angle: float, half_length: float, half_width: float) -> Patch | None:
         """Return the window around a turned rectangle, or None where that is out of view."""

@@ -53,12 +53,12 @@ def back_light(
     exposed = cv2.multiply(dull, cv2.cvtColor(cv2.LUT(blue, gain), cv2.COLOR_GRAY2BGR), scale=1 / 255)
 
     small = cv2.resize(blue, (GLARE_SIDE_PX, GLARE_SIDE_PX), interpolation=cv2.INTER_AREA)
-    bloom = cv2.GaussianBlur(sky[small], (0, 0), 1.5)
+    bloom = cv2.GaussianBlur(sky[cast(Image, small)], (0, 0), 1.5)
     y, x = np.mgrid[:GLARE_SIDE_PX, :GLARE_SIDE_PX] / GLARE_SIDE_PX
     from_sun = np.hypot(x - rng.uniform(0.1, 0.9), y - rng.uniform(-0.1, 0.25))
     glare = strength * (0.04 + 0.35 * bloom + 0.9 / (1 + (from_sun / 0.16) ** 2))
     veil = cv2.resize(cv2.convertScaleAbs(tint(glare, SUNLIGHT)), (width, height))
-    return Corrupted(cast(Image, ~cv2.multiply(~exposed, ~veil, scale=1 / 255)))
+    return Corrupted(cast(Image, 255 - cv2.multiply(255 - exposed, 255 - veil, scale=1 / 255)))
 
 
 def motion_blur(

@@ -118,7 +118,7 @@ class _Bag:
         stamp = self._make("builtin_interfaces/Time", *divmod(time_ns, 10**9))
         return self._make("std_msgs/Header", sequence, stamp, "0")
 
-    def _make(self, msgtype: str, *fields: object) -> Any:
+    def _make(self, msgtype: str, *fields: Any) -> Any:
         return self._store.types[msgtype.replace("/", "/msg/")](*fields)
 
     def _write(self, topic: str, message: Any, time_ns: int = _SETUP_NS) -> None:

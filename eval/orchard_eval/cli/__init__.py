@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from orchard_data.console import run_commands
-from orchard_eval.cli import deploy, explain, scenarios, stress, train
+from orchard_eval.cli import curate, deploy, explain, scenarios, stress, train
 
 
 def main() -> None:
@@ -11,7 +11,8 @@ def main() -> None:
         "Train fruit segmenters, find where they fail, and export them.",
         [
             *(train.models, train.train, train.study),
-            *(scenarios.scenarios, explain.explain, stress.stress),
+            *(scenarios.scenarios, scenarios.browse, explain.explain, stress.stress),
+            *(curate.prelabel, curate.suggest, curate.audit),
             *(deploy.predict, deploy.export, deploy.bench, deploy.view),
         ],
     )

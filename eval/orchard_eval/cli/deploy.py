@@ -126,7 +126,7 @@ def bench(
         str | None, Option("--source", help=f"{SOURCE_HELP} Default: the rendered sample.")
     ] = None,
     frames: Annotated[int, Option("--frames", min=1, max=1_000_000, help="How many to time.")] = 200,
-    conf: Annotated[float, Option("--conf", min=0, max=1)] = 0.5,
+    conf: options.Conf = 0.5,
     imgsz: Size = None,
     data: NamedRunData = None,
     device: options.Device = None,
@@ -148,8 +148,8 @@ def view(
         Option("--model", help=f"{options.MODEL_HELP} Repeatable. Default: every finished run."),
     ] = None,
     sources: Annotated[list[str] | None, Option("--source", help=f"{SOURCE_HELP} Repeatable.")] = None,
-    port: Annotated[int, Option("--port", min=0, max=65535, help="Default: any free one.")] = 0,
-    browser: Annotated[bool, Option("--browser/--no-browser", help="Open the page.")] = True,
+    port: options.Port = 0,
+    browser: options.Browser = True,
     data: NamedRunData = None,
     device: options.Device = None,
 ) -> None:

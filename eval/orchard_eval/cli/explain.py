@@ -27,7 +27,7 @@ def explain(
     layer: Annotated[
         Literal["final", "neck"], Option("--layer", help="The head's last maps, or its input.")
     ] = "final",
-    conf: Annotated[float, Option("--conf", min=0, max=1)] = 0.5,
+    conf: options.Conf = 0.5,
     out: Annotated[Path, Option("--out", help="For figure.png and the tables.")] = Path("reports/explain"),
     imgsz: options.Imgsz = None,
     device: options.Device = None,

@@ -1,4 +1,4 @@
-"""`orchard-eval scenarios`."""
+"""`orchard-eval scenarios` and `browse`."""
 
 from __future__ import annotations
 
@@ -46,9 +46,7 @@ def scenarios(
         list[str] | None, Option(help="Add a row for tags together, such as rain+back-light.")
     ] = None,
     ignore_class: Annotated[bool, Option("--ignore-class", help="Treat all classes as one.")] = False,
-    allow_trained: Annotated[
-        bool, Option("--allow-trained", help="Score images that the model was trained on.")
-    ] = False,
+    allow_trained: options.AllowTrained = False,
     resamples: Annotated[int, Option(min=0, max=20_000, help="For the intervals; 0 for none.")] = 1000,
     seed: Annotated[int, Option(min=0, help="For the resamples.")] = 0,
     nms_iou: Annotated[float, Option(min=0, max=1)] = 0.7,
@@ -148,3 +146,46 @@ def _threshold(text: str) -> float | Literal["auto"]:
         if 0 <= float(text) <= 1:
             return float(text)
     raise BadParameter(f"'{text}' is neither auto nor a number from 0 to 1.", param_hint="--conf")
+
+
+def browse(
+    model: Annotated[str | None, Option("--model", help=options.MODEL_HELP)] = None,
+    predictions: Annotated[Path | None, Option(help="COCO results, in place of a model.")] = None,
+    data: options.Data = None,
+    split: Annotated[str, Option(help="The data set's split to show.")] = "test",
+    truth: Annotated[Path | None, Option(help="A COCO file, in place of a data set.")] = None,
+    source: Annotated[Path | None, Option(help="The folder of the images of --truth.")] = None,
+    conf: options.Conf = 0.5,
+    heat: Annotated[bool, Option("--heat/--no-heat", help="Add Grad-CAM, at a second pass an image.")] = True,
+    allow_trained: options.AllowTrained = False,
+    imgsz: options.Imgsz = None,
+    device: options.Device = None,
+    tags: options.TagFile = options.APP_TAGS,
+    port: options.Port = 0,
+    browser: options.Browser = True,
+) -> None:
+    """Open a model's failures in FiftyOne, with a saved view for each scenario."""
+    if bool(model) == bool(predictions):
+        raise BadParameter("give either --model or --predictions.")
+    if bool(truth) != bool(source) or (truth and data):
+        raise BadParameter("give --truth with --source, or else --data.")
+
+    from orchard_data.dataset import open_dataset
+    from orchard_data.viewing.app import connect, show
+    from orchard_eval import scenarios as api
+    from orchard_eval.browse import load_evaluation
+    from orchard_eval.predict import open_model
+    from orchard_eval.splits import Split
+
+    if truth:
+        dataset, images = None, Split.of_coco(truth, source)
+    else:
+        images = Split.of_dataset(dataset := open_dataset(data), split)
+    entrant = (
+        api.Results(predictions) if predictions else open_model(str(model), data, imgsz=imgsz, device=device)
+    )
+    connect()  # Before the slow part, in case there is no database.
+    evaluations = api.evaluate(
+        [entrant], images, api.Settings(conf=conf, resamples=0, allow_trained=allow_trained)
+    )
+    show(load_evaluation(evaluations[0], dataset, heat), tags, port=port, browser=browser)

@@ -19,11 +19,9 @@ def stress(
     strengths: Annotated[
         list[float] | None, Option("--strength", min=0, max=1, help="Repeat it. Default: 0.33, 0.67 and 1.")
     ] = None,
-    conf: Annotated[float, Option("--conf", min=0, max=1)] = 0.5,
+    conf: options.Conf = 0.5,
     seed: Annotated[int, Option("--seed", min=0)] = 0,
-    allow_trained: Annotated[
-        bool, Option("--allow-trained", help="Score images seen in training too.")
-    ] = False,
+    allow_trained: options.AllowTrained = False,
     out: Annotated[Path, Option("--out", help="For the table and example pictures.")] = Path(
         "reports/stress"
     ),

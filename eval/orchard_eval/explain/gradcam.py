@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -123,5 +123,5 @@ class GradCam:
         return (weights * maps.detach()).sum(1)[0].relu().cpu().numpy()
 
 
-def _scaled_to_one(heat: NDArray[np.generic]) -> Heat:
+def _scaled_to_one(heat: NDArray[Any]) -> Heat:
     return np.asarray(heat / (heat.max() or 1), np.float32)

@@ -43,7 +43,7 @@ class CloseUps:
         if paths and self._photo.shape[:2] != (image.height, image.width):
             cause = f"is not {image.width} x {image.height}, as the truth says"
             raise InputError(paths[self._index], cause, "Give --source the images that were labelled.")
-        self._grad_cam = _grad_cam(evaluation, self._photo)
+        self._grad_cam = grad_cam_of(evaluation, self._photo)
 
     def of(self, entry: Entry) -> Image:
         table, verdicts = self._scores.table, self._scores.verdicts
@@ -68,7 +68,7 @@ class CloseUps:
             x, y, width, height = entry.box_xywh
             explain = self._grad_cam.of_detection if entry.outcome == "false" else self._grad_cam.of_fruit
             heat = explain((x, y, x + width, y + height)).heat
-            panels.append(draw_heat(photo, cv2.resize(heat[window], photo.shape[1::-1])))
+            panels.append(draw_heat(photo, cv2.resize(heat[window], photo.shape[1::-1]).view(np.float32)))
         return np.hstack([np.pad(panel, ((0, 0), (0, 2), (0, 0))) for panel in panels])[:, :-2]
 
     def _window(self, box_xywh: list[float]) -> Window:
@@ -87,7 +87,7 @@ class CloseUps:
         return dict.fromkeys(rows[inside].tolist(), OTHER)
 
 
-def _grad_cam(evaluation: Evaluation, photo: Image) -> GradCam | None:
+def grad_cam_of(evaluation: Evaluation, photo: Image) -> GradCam | None:
     if evaluation.model is None or find_spec("torch") is None:  # Exports are scored without it.
         return None
     from orchard_eval.explain import GradCam, can_explain

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -28,9 +29,9 @@ OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "
 @contextmanager
 def paper_style() -> Iterator[None]:
     """Hold this while drawing and saving."""
-    style = {
+    style: Any = {
         "axes.grid": True,
-        "axes.prop_cycle": matplotlib.cycler(color=OKABE_ITO),
+        "axes.prop_cycle": f"cycler(color={OKABE_ITO})",
         "axes.spines.right": False,
         "axes.spines.top": False,
         "font.size": 8,

@@ -83,7 +83,7 @@ def _cards(failures: Sequence[Failure]) -> list[dict[str, Any]]:
     by_image = defaultdict(list)
     for failure in failures:
         by_image[id(failure.evaluation), failure.entry.image.id].append(failure)
-    pictures = {}
+    pictures: dict[Failure, str] = {}
     for together in progress(by_image.values(), "Drawing failures", len(by_image)):
         close_ups = CloseUps(together[0].evaluation, together[0].entry.image)
         pictures |= {failure: data_uri(close_ups.of(failure.entry)) for failure in together}

@@ -96,7 +96,7 @@ def check_on_device(folder: Path, segmenter: Segmenter) -> Agreement:
                 )
                 for index, row in enumerate(saved["table"].tolist())
             ]
-            image = cv2.imdecode(saved["png"], cv2.IMREAD_COLOR)
+            image = np.asarray(cv2.imdecode(saved["png"], cv2.IMREAD_COLOR))
         pairs += pair_up(path.stem, source, segmenter(image, EXPORT_CONF))
     agreement = Agreement(pairs, segmenter.backend.precision)
     if agreement.changed > agreement.allowed:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import List, Optional
 
 import cv2
+import numpy as np
 import tensorrt as trt
 
 from .agreement import Agreement, check_on_device
@@ -59,8 +60,8 @@ def _calibrator(source: Path, canvases: List[Path]) -> "trt.IInt8Calibrator":
     for path in (source, *canvases):
         digest.update(path.read_bytes())
     cache = source.with_name(f"calibration-{digest.hexdigest()[:16]}.cache")
-    tensors = (planar_float(cv2.imread(str(path))) for path in canvases)
-    batch = Buffer((1, 3, *cv2.imread(str(canvases[0])).shape[:2]))
+    tensors = (planar_float(np.asarray(cv2.imread(str(path)))) for path in canvases)
+    batch = Buffer((1, 3, *np.asarray(cv2.imread(str(canvases[0]))).shape[:2]))
 
     # Entropy calibration clips the rare high class logits, which are the fruit.
     class Calibrator(trt.IInt8MinMaxCalibrator):

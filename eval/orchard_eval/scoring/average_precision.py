@@ -36,7 +36,7 @@ class Ranking:
         units, resamples = resampling.draws.shape
         fruit = resampling.count(self.fruit_image) @ resampling.draws
         area = np.zeros(resamples)
-        if resamples and (hits := np.count_nonzero(self.hit)):
+        if resamples and (hits := int(self.hit.sum())):
             steps = min(hits, RESAMPLED_STEPS)
             step = (np.cumsum(self.hit) - self.hit) * steps // hits
             cell = step * units + resampling.unit[self.image]

@@ -100,7 +100,7 @@ def read_shapes(
 def refuse_crowded(image: Indices, file_names: Sequence[str], name: str, what: str) -> None:
     counts = np.bincount(image, minlength=1)
     if counts.max() > MAX_REGIONS_PER_IMAGE:
-        cause = f"has {counts.max():,} {what} in {file_names[counts.argmax()]}"
+        cause = f"has {counts.max():,} {what} in {file_names[int(counts.argmax())]}"
         raise InputError(name, cause, f"The limit is {MAX_REGIONS_PER_IMAGE:,}: cut the image into tiles.")
 
 

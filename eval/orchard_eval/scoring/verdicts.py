@@ -91,8 +91,8 @@ def confusion_matrix(table: MatchTable, verdicts: Verdicts) -> Indices:
     classes = len(truth.class_names)
     matrix = np.zeros((classes + 1, classes + 1), np.intp)
     np.add.at(matrix, (truth.fruit.category[verdicts.found], predicted[verdicts.finder[verdicts.found]]), 1)
-    np.add.at(matrix, (truth.fruit.category[verdicts.missed], classes), 1)
-    np.add.at(matrix, (classes, predicted[verdicts.false]), 1)
+    np.add.at(matrix[:, -1], truth.fruit.category[verdicts.missed], 1)
+    np.add.at(matrix[-1], predicted[verdicts.false], 1)
     return matrix
 
 

@@ -41,7 +41,11 @@ class Simulator(Backend):
     def __init__(self, folder: Path, settings: Settings, save: bool = False) -> None:
         self.precision, self._python = settings.precision, find_toolkit_python()
         folder = folder.resolve()
-        command = [self._python, Path(__file__).with_name("worker.py"), folder / NETWORK_FILES["onnx"]]
+        command: list[str | Path] = [
+            self._python,
+            Path(__file__).with_name("worker.py"),
+            folder / NETWORK_FILES["onnx"],
+        ]
         if settings.precision == "int8":
             command += ["--calibration", folder / CALIBRATION_FOLDER]
         if save:

@@ -120,9 +120,10 @@ def run_study(
 
     rows = [*entrants.values(), *outsiders]
     notes = [
-        f"In %, on {scored_on} of {dataset.root.name} ({len(truth.images):,} images); mean and standard deviation "
-        f"over seeds. P and R at confidence {study.conf:g}, NMS at IoU {study.nms_iou:g}. Recipe {recipe}, "
-        f"{training.epochs} epochs at {training.imgsz} px, from {start.name if start else 'scratch'}.",
+        f"In %, on {scored_on} of {dataset.root.name} ({len(truth.images):,} images); mean and standard "
+        f"deviation over seeds. P and R at confidence {study.conf:g}, NMS at IoU {study.nms_iou:g}. "
+        f"Recipe {recipe}, {training.epochs} epochs at {training.imgsz} px, "
+        f"from {start.name if start else 'scratch'}.",
         *(f"Missing, as it failed: {Path(failure.subject).name}." for failure in failures),
     ]
     tables = {

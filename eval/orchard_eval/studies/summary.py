@@ -94,7 +94,7 @@ def verdict_table(entrants: Sequence[Entrant]) -> Table:
         Column("megabytes", "MB", ".1f"),
         Column("latency_ms", "ms", ".1f"),
     ]
-    note = "Verdicts are Welch's t-test over seeds at 5%, corrected by Holm's method. They cover these images only."
+    note = "Verdicts are Welch's t-test over seeds at 5%, with Holm's correction, on these images only."
     return Table(f"Against {entrants[0].name}", columns, rows, [note])
 
 

@@ -127,7 +127,9 @@ class MaskRcnnObjective(nn.Module):
             )
         terms = self.network(list(network_input(batch.images, torch.float32)), targets)
         parts = {"box_loss": "loss_box_reg", "mask_loss": "loss_mask", "class_loss": "loss_classifier"}
-        return sum(terms.values()), {name: terms[key].detach() for name, key in parts.items()}
+        return torch.stack(list(terms.values())).sum(), {
+            name: terms[key].detach() for name, key in parts.items()
+        }
 
 
 Objective = YoloObjective | MaskRcnnObjective

@@ -111,7 +111,7 @@ def _visible_fruit(examples: Examples, placement: Placement) -> list[tuple[int, 
     labels, side = examples.labels[placement.index], examples.imgsz
     corners = np.sort(labels.boxes_xyxy.reshape(-1, 2, 2) * placement.zoom_xy + placement.origin_xy, axis=1)
     on_canvas = (corners[:, 1] > 0).all(1) & (corners[:, 0] < side).all(1)
-    cut = ((corners < 0) | (corners > side)).any((1, 2))
+    cut = ((corners < 0) | (corners > side)).max((1, 2))
     fruit = []
     for index in np.flatnonzero(on_canvas):
         ring = labels.rings[index] * placement.zoom_xy + placement.origin_xy

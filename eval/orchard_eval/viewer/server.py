@@ -83,7 +83,7 @@ def open_viewer(
     device: str | None = None,
     port: int = 0,
 ) -> Iterator[Viewer]:
-    """Yield a server that is listening; call its `serve_forever`. With no models, offer every finished one."""
+    """Yield a listening server; call its `serve_forever`. With no models, offer every finished one."""
     finished = (
         found.parent for folder in (RUNS, EXPORTS) for found in folder.glob(f"[!.]*/{DESCRIPTION_FILE}")
     )

@@ -43,7 +43,8 @@ def snapshot(tmp_path, noise):
         (folder / f"tree_{sensor}_metadata.csv").write_text(
             f"Frame Info: \nType,{sensor}\nFormat,Z16\nFrame Number,7\nTimestamp (ms),1500.25\n"
             f"Resolution x,{width}\nResolution y,{height}\nBytes per pixel,2\n\nIntrinsic:,\n"
-            f"Fx,{focal}.000000\nFy,{focal}.000000\nPPx,{width / 2}\nPPy,{height / 2}\nDistorsion,Brown Conrady\n"
+            f"Fx,{focal}.000000\nFy,{focal}.000000\nPPx,{width / 2}\nPPy,{height / 2}\n"
+            "Distorsion,Brown Conrady\n"
         )
     return folder
 

@@ -86,7 +86,7 @@ def test_only_the_fruit_behind_is_overlapped(skin):
     ("around_mm", "expected"), [(1500, set()), (900, {"leaf-occlusion"}), (0, {"leaf-occlusion"})]
 )
 def test_depth_tells_a_pear_from_a_hidden_apple(around_mm, expected):
-    pear = shapely.union(Point(100, 120).buffer(35), scale(Point(100, 80).buffer(16), 1, 2.2))
+    pear = shapely.union(Point(100, 120).buffer(35), scale(Point(100, 70).buffer(10), 1, 4.5))
     depth_mm = np.where(rasterise(pear, SIZE_WH), 1000, around_mm).astype(np.uint16)
     (tags,) = suggest_occlusion(photo((pear, GREEN)), [pear], depth_mm)
     assert present(tags) - {"over-half-hidden"} == expected

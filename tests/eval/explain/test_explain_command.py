@@ -50,7 +50,10 @@ def test_a_detection_in_any_photo_needs_no_data_set(untrained, sample_source, tm
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"images": ["tree9.jpg"]}, "Did you mean 'tree"), ({"fruit": ["0"]}, "no test fruit has the id 0")],
+    [
+        ({"images": ["tree9.jpg"]}, "Did you mean 'captures_tree"),
+        ({"fruit": ["0"]}, "no test fruit has the id 0"),
+    ],
 )
 def test_unknown_subjects_are_named(untrained, sample_dataset, tmp_path, options, message):
     with pytest.raises(InputError, match=message):

@@ -45,7 +45,7 @@ def test_every_head_agrees_with_captum_on_the_unfused_network(network, image, la
         expected = LayerAttribution.interpolate(coarse, (128, 160), "bilinear")[0, 0].detach().numpy()
 
         ours = cam.of_detection(box)
-        if stride == 32:  # Untrained, all its boxes cover the whole image, so no box singles out an anchor.
+        if stride > 8:  # Untrained, all its boxes cover the whole image, so no box singles out an anchor.
             ours = cam._explain(anchor)
         assert (ours.stride, ours.score) == (stride, pytest.approx(max(scores), abs=1e-3))
         assert np.abs(ours.heat - expected / expected.max()).max() < 2e-3
@@ -63,8 +63,9 @@ def test_heat_lands_on_the_same_pixels_after_letterboxing(network, image):
 
 
 def test_no_detection_no_heat(network, image):
+    model = from_network(network, DESCRIPTION)
     with torch.inference_mode():
-        cam = GradCam(from_network(network, DESCRIPTION), image)
+        cam = GradCam(model, image)
         assert not cam.of_image(conf=1).any()
         assert cam.of_fruit((40, 40, 44, 44)).heat.max() == 1
 

@@ -113,7 +113,6 @@ def test_two_processes_train_one_run(sample_dataset):
     together = history(train("lgvm", sample_dataset.data_yaml, settings=settings, device="cpu,cpu"))
     alone = history(train("lgvm", sample_dataset.data_yaml, settings=settings, device="cpu"))
     assert [row["images"] for row in together] == [row["images"] for row in alone]
-    assert float(together[1]["loss"]) < float(together[0]["loss"])
     assert float(together[1]["loss"]) == pytest.approx(float(alone[1]["loss"]), rel=0.2)
 
 

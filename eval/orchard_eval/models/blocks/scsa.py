@@ -48,7 +48,7 @@ class SCSA(nn.Module):
             weights.append(nn.functional.pad(weight, (0, 0, margin, margin)))
             biases.append(bias)
         merged = _profile_filter(self.query.in_channels, max(KERNELS))
-        merged.load_state_dict({"weight": torch.cat(weights), "bias": torch.cat(biases)}, assign=True)
+        merged.load_state_dict({"weight": torch.cat(weights), "bias": torch.cat([*biases])}, assign=True)
         self.profile_filters = nn.ModuleList([merged])
 
 

@@ -1,0 +1,120 @@
+"""`orchard-eval prelabel`, `suggest` and `audit`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from orchard_eval.cli import options
+
+
+def prelabel(
+    source: Annotated[Path, Argument(help="A folder of images. Those with a label file are left alone.")],
+    model: Annotated[str | None, Option("--model", help=options.MODEL_HELP)] = None,
+    out: Annotated[
+        Path | None, Option("--out", help="Copy the images here. Default: write beside them.")
+    ] = None,
+    conf: options.Conf = 0.35,
+    carry: Annotated[
+        bool, Option("--carry", help="Label only the neighbours of reviewed frames, from their outlines.")
+    ] = False,
+    propose_classes: options.ProposeClasses = False,
+    encoding: options.Encoding = None,
+    data: options.Data = None,
+    imgsz: options.Imgsz = None,
+    device: options.Device = None,
+) -> None:
+    """Write a model's detections as LabelMe files, to correct by hand."""
+    if not model and not carry:
+        raise BadParameter("give --model, --carry or both.")
+
+    from orchard_eval.curation.prelabel import prelabel_source
+    from orchard_eval.predict import open_model
+
+    opened = open_model(model, data, imgsz=imgsz, device=device) if model else None
+    done = prelabel_source(
+        opened, source, out, conf=conf, carrying=carry, propose_classes=propose_classes, encoding=encoding
+    )
+    carried = f", {done.carried:,} of them carried from a neighbour" * carry
+    print(f"Wrote {done.images:,} label files in {out or source}, with {done.fruit:,} fruit{carried}.")
+    if done.images:
+        print("Correct them in LabelMe, and untick `unreviewed` on each image.")
+
+
+def suggest(
+    model: options.Model,
+    source: Annotated[
+        Path | None, Argument(help="Frames to choose from. Default: the data set's sources.")
+    ] = None,
+    count: Annotated[int, Option("--count", min=1)] = 20,
+    data: options.Data = None,
+    imgsz: options.Imgsz = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Pick the unlabelled frames most worth labelling."""
+    from orchard_data.dataset import open_dataset
+    from orchard_eval.curation.suggest import suggest_frames
+    from orchard_eval.predict import open_model
+    from orchard_eval.report.tables import Column, Table, to_json, to_text
+
+    dataset = open_dataset(data)
+    chosen = suggest_frames(open_model(model, data, imgsz=imgsz, device=device), dataset, count, source)
+    columns = [
+        Column("image", "image"),
+        Column("doubt", "doubt", ".1f"),
+        Column("scenario", "likely weakness"),
+    ]
+    table = Table(
+        "Frames to label next", columns, [vars(one) | {"image": _short(one.image)} for one in chosen]
+    )
+    print((to_json if as_json else to_text)(table), end="")
+
+
+def audit(
+    model: options.Model,
+    data: options.Data = None,
+    splits: Annotated[
+        list[str] | None, Option("--split", help="Repeat it. Default: val and test, which are not memorised.")
+    ] = None,
+    count: Annotated[int, Option("--count", min=1, help="How many suspects to list.")] = 50,
+    browse: Annotated[bool, Option("--browse", help="Review them in FiftyOne.")] = False,
+    imgsz: options.Imgsz = None,
+    device: options.Device = None,
+    tags: options.TagFile = options.APP_TAGS,
+    port: options.Port = 0,
+    browser: options.Browser = True,
+    as_json: options.AsJson = False,
+) -> None:
+    """Rank likely label mistakes: fruit with no outline, outlines with no fruit, and poor fits."""
+    from orchard_data.dataset import open_dataset
+    from orchard_data.viewing.app import connect, show
+    from orchard_eval.browse import load_suspects
+    from orchard_eval.curation.audit import audit_labels
+    from orchard_eval.predict import open_model
+    from orchard_eval.report.tables import Column, Table, to_json, to_text
+    from orchard_eval.splits import Split
+
+    dataset = open_dataset(data)
+    names = splits or [name for name in ("val", "test") if dataset.images(name)] or ["val"]
+    audited = [Split.of_dataset(dataset, name) for name in dict.fromkeys(names)]
+    if browse:
+        connect()
+    suspects = audit_labels(open_model(model, data, imgsz=imgsz, device=device), audited)[:count]
+    sides = ("x", "y", "width", "height")
+    rows = [
+        {"source": dataset.source_name(one.image), "kind": one.kind, "score": one.score}
+        | dict(zip(sides, one.box_xywh, strict=True))
+        for one in suspects
+    ]
+    columns = [Column("source", "image"), Column("kind", "suspect"), Column("score", "score", ".2f")]
+    table = Table("Likely label mistakes", [*columns, *(Column(side, side, "d") for side in sides)], rows)
+    print((to_json if as_json else to_text)(table), end="", flush=True)
+    if browse and suspects:
+        show(load_suspects(suspects, audited, dataset), tags, port=port, browser=browser)
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

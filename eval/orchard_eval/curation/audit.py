@@ -1,0 +1,132 @@
+"""Rank likely label mistakes by how firmly a model disagrees with the outlines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from hotcoco import mask as rle
+from numpy.typing import NDArray
+
+from orchard_data.console import progress
+from orchard_data.images import Image, read_image
+from orchard_data.pipeline import map_ahead
+from orchard_eval.predict import Model, bundle_faults, to_rows
+from orchard_eval.runtime import Detection
+from orchard_eval.scoring.regions import Id, Rle
+from orchard_eval.splits import Split
+
+FAINTEST = 0.02  # The least confidence that counts as a trace of fruit.
+LEAST_CONF = 0.2  # Of a detection that may stand for a missing outline.
+LEAST_SCORE = 0.1
+PLAIN_BELIEF = 0.6  # Under an outline that is beyond doubt.
+# Models miss more fruit than people invent, and small ones most of all.
+EMPTY_OUTLINE_WEIGHT = 0.5
+EASY_SHARE = 0.004  # Of the image: a fruit this large should not be missed.
+SAME_PLACE = 0.2  # Of the smaller mask.
+
+Kind = Literal["no outline", "no fruit", "poor fit"]
+
+
+@dataclass(frozen=True)
+class Suspect:
+    image: Path
+    kind: Kind
+    score: float  # From 0 to 1. It ranks, and is not a probability.
+    mask: Rle
+    fruit_id: Id | None = None  # Of the outline in the COCO truth, if there is one.
+
+    @property
+    def box_xywh(self) -> list[int]:
+        return [int(edge) for edge in rle.to_bbox(self.mask)]
+
+
+def audit_labels(model: Model, splits: Sequence[Split]) -> list[Suspect]:
+    """Return the suspects, the likeliest first."""
+    found = (suspect for split in splits for suspect in _audit_split(model, split))
+    return sorted(found, key=lambda suspect: -suspect.score)
+
+
+def _audit_split(model: Model, split: Split) -> Iterator[Suspect]:
+    def audit(job: tuple[Path, NDArray[np.intp]]) -> list[Suspect]:
+        path, rows = job
+        return suspects_in(path, *look_twice(model, read_image(path)), split, rows)
+
+    jobs = zip(split.files, split.truth.fruit.by_image(len(split.files)), strict=True)
+    with bundle_faults():
+        results = map_ahead(audit, jobs, model.segmenter.backend.streams)
+        for suspects in progress(results, f"Auditing {split.name}", len(split.files)):
+            yield from suspects
+
+
+def look_twice(model: Model, image: Image) -> tuple[list[Detection], NDArray[np.float32]]:
+    """Return the detections, and for each pixel the belief that it is fruit.
+
+    The belief is the mean of the image and its mirror, as a model's false detections seldom survive both.
+    """
+    views = [model.segmenter(np.ascontiguousarray(view), FAINTEST) for view in (image, image[:, ::-1])]
+    beliefs = np.zeros((2, *image.shape[:2]), np.float32)
+    for belief, detections in zip(beliefs, views, strict=True):
+        for found in reversed(detections):
+            belief[found.window][found.mask] = found.score
+    return views[0], (beliefs[0] + beliefs[1, :, ::-1]) / 2
+
+
+def suspects_in(
+    path: Path,
+    detections: Sequence[Detection],
+    belief: NDArray[np.float32],
+    split: Split,
+    rows: NDArray[np.intp],
+) -> list[Suspect]:
+    """`rows` are the image's annotations in the split's truth."""
+    fruit, outlined, suspects = split.truth.fruit, np.zeros(belief.shape, bool), []
+    for row in rows.tolist():
+        left, top, width, height = map(int, rle.to_bbox(fruit.masks[row]))
+        window = np.s_[top : top + height, left : left + width]
+        mask = rle.decode(fruit.masks[row])[window] > 0
+        outlined[window] |= mask
+        if mask.any() and not fruit.ignored[row]:
+            emptiness = 1 - belief[window][mask].mean() / PLAIN_BELIEF
+            ease = np.sqrt(min(mask.sum() / (EASY_SHARE * belief.size), 1))
+            score = float(EMPTY_OUTLINE_WEIGHT * emptiness * ease)
+            suspects.append(Suspect(path, "no fruit", score, fruit.masks[row], fruit.id[row]))
+
+    real = rows[~fruit.ignored[rows]].tolist()
+    for found in (found for found in detections if found.score >= LEAST_CONF):
+        score = float(
+            belief[found.window][found.mask].mean() * (1 - outlined[found.window][found.mask].mean())
+        )
+        if score >= LEAST_SCORE:
+            (result,) = to_rows([found._replace(class_id=0)], belief.shape[::-1], [""], 0, "")
+            mask = result["segmentation"]
+            shares = [_shared(mask, fruit.masks[row]) for row in real]
+            if max(shares, default=0) > SAME_PLACE:
+                suspects.append(
+                    Suspect(path, "poor fit", score, mask, fruit.id[real[int(np.argmax(shares))]])
+                )
+            else:
+                suspects.append(Suspect(path, "no outline", score, mask))
+    return _one_a_place([suspect for suspect in suspects if suspect.score >= LEAST_SCORE])
+
+
+def _one_a_place(suspects: Sequence[Suspect]) -> list[Suspect]:
+    """A displaced outline is both empty and beside a bare fruit, and is listed once."""
+    kept: list[Suspect] = []
+    for suspect in sorted(suspects, key=lambda suspect: -suspect.score):
+        for index, other in enumerate(kept):
+            if _shared(suspect.mask, other.mask) > SAME_PLACE:
+                if suspect.kind != other.kind:
+                    fruit_id = suspect.fruit_id if other.fruit_id is None else other.fruit_id
+                    kept[index] = replace(other, kind="poor fit", fruit_id=fruit_id)
+                break
+        else:
+            kept.append(suspect)
+    return kept
+
+
+def _shared(first: Rle, second: Rle) -> float:
+    return float(rle.area(rle.merge([first, second], True)) / max(min(rle.area(first), rle.area(second)), 1))

@@ -1,0 +1,115 @@
+"""Write a model's detections as LabelMe files for the images that have none."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+from orchard_data.console import progress
+from orchard_data.errors import InputError, InputErrors
+from orchard_data.geometry import overlap_iou
+from orchard_data.images import Image, decode_checked
+from orchard_data.labelling.outlines import editable_outline, with_proposed_class
+from orchard_data.pipeline import map_ahead
+from orchard_data.records import Instance, Sample
+from orchard_data.sources.copying import label_writer
+from orchard_data.sources.folders import Entry, load_entry, survey_source
+from orchard_eval.curation.carrying import carry
+from orchard_eval.predict import Model, bundle_faults
+
+DEFAULT_CONF = 0.35  # Lower than for scoring: deleting an outline is quicker than drawing one.
+SAME_FRUIT_IOU = 0.3
+
+
+@dataclass
+class Prelabelled:
+    images: int = 0
+    fruit: int = 0
+    carried: int = 0  # Of those fruit.
+
+
+def prelabel_source(
+    model: Model | None,
+    source: Path,
+    out: Path | None = None,
+    *,
+    conf: float = DEFAULT_CONF,
+    carrying: bool = False,
+    propose_classes: bool = False,
+    encoding: str | None = None,
+) -> Prelabelled:
+    """Write beside the images, or copy those images to `out`. No label file is ever replaced.
+
+    With `carrying`, only the neighbours of reviewed frames are labelled, and their outlines come first.
+    """
+    entries = survey_source(source, encoding=encoding).entries
+    neighbours = _reviewed_neighbours(entries) if carrying else {}
+
+    def label(entry: Entry) -> tuple[Sample, bytes, int] | InputError:
+        try:
+            sample, content = load_entry(entry)
+            image = decode_checked(content, entry.path)
+            fruit: list[Instance] = []
+            for neighbour in neighbours.get(entry.source, ()):
+                known, pixels = load_entry(neighbour)
+                fruit += _new(
+                    list(carry(known.instances, decode_checked(pixels, neighbour.path), image)), fruit
+                )
+        except InputError as fault:
+            return fault
+        carried = len(fruit)
+        found = _new(list(_detected(model, image, conf)), fruit) if model else []
+        fruit += (with_proposed_class(one, sample.frame.size_wh) if propose_classes else one for one in found)
+        return replace(sample, instances=tuple(fruit), labelled=True, unreviewed=True), content, carried
+
+    summary, faults = Prelabelled(), []
+    with label_writer(source, out, entries) as writer, bundle_faults():
+        due = [entry for entry in entries if not entry.labels and not writer.is_done(entry)]
+        due = [entry for entry in due if not carrying or entry.source in neighbours]
+        results = map_ahead(label, due, model.segmenter.backend.streams if model else 1)
+        for result, entry in zip(progress(results, "Labelling", len(due)), due, strict=True):
+            if isinstance(result, InputError):
+                faults.append(result)
+            elif (sample := result[0]).instances or model:
+                writer.write(entry, sample, result[1])
+                summary.images += 1
+                summary.fruit += len(sample.instances)
+                summary.carried += result[2]
+    if faults:
+        raise InputErrors(faults)
+    return summary
+
+
+def _detected(model: Model, image: Image, conf: float) -> Iterator[Instance]:
+    for found in model.segmenter(image, conf):
+        if outline := editable_outline(found.mask, found.offset_xy, (image.shape[1], image.shape[0])):
+            yield Instance(model.segmenter.class_names[found.class_id], outline)
+
+
+def _new(fruit: list[Instance], known: Sequence[Instance]) -> list[Instance]:
+    if not fruit or not known:
+        return fruit
+    iou = overlap_iou([one.outline for one in fruit], [one.outline for one in known])
+    return [one for one, best in zip(fruit, iou.max(axis=1), strict=True) if best < SAME_FRUIT_IOU]
+
+
+def _reviewed_neighbours(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Frames follow each other in time within a camera's recording, and otherwise by name in a folder."""
+    passes = defaultdict(list)
+    for entry in entries:
+        capture = entry.capture
+        passes[(capture.recording, capture.camera) if capture else posixpath.dirname(entry.source)].append(
+            entry
+        )
+    neighbours = defaultdict(list)
+    for frames in passes.values():
+        frames.sort(key=lambda entry: entry.capture.timestamp_s if entry.capture else 0)
+        for pair in pairwise(frames):
+            for bare, other in (pair, pair[::-1]):
+                if other.labels and not bare.labels and not load_entry(other)[0].unreviewed:
+                    neighbours[bare.source].append(other)
+    return neighbours

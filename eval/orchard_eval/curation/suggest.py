@@ -1,0 +1,151 @@
+"""Choose the unlabelled frames that would teach a model most."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from orchard_data.console import log, progress
+from orchard_data.dataset import BLURRED_SPLITS, Dataset, content_hash
+from orchard_data.errors import InputError
+from orchard_data.geometry import outline_from_mask
+from orchard_data.images import Image, decode_checked, read_image
+from orchard_data.pipeline import map_ahead
+from orchard_data.quality.blur import is_blurred
+from orchard_data.quality.layout import Layout
+from orchard_data.quality.overlap import find_overlaps
+from orchard_data.quality.signature import Signature, sign
+from orchard_data.scenarios import FRUIT_SCENARIOS, IMAGE_SCENARIOS, SUGGESTED
+from orchard_data.sources.folders import Entry, load_entry, survey_source
+from orchard_data.tagging.lighting import suggest_lighting
+from orchard_data.tagging.occlusion import suggest_occlusion
+from orchard_data.viewing.overlays import thumbnail
+from orchard_eval.predict import Model, bundle_faults
+from orchard_eval.report.findings import MIN_CASES
+from orchard_eval.scenarios import Settings, evaluate
+from orchard_eval.scoring.selections import SIZES_PX
+from orchard_eval.splits import Split
+
+LEAST_CONF = 0.1
+LEAST_DOUBT = 0.1  # A frame in which the model sees nothing may still hold fruit.
+MARGIN = 1.0  # View pixels, for the drift of a mosaic.
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    image: Path
+    doubt: float  # About the number of detections that could go either way, weighted by scenario.
+    scenario: str  # The weak scenario that adds most to it, as far as can be told without labels.
+
+
+@dataclass(frozen=True)
+class _Seen:
+    suggestion: Suggestion
+    signature: Signature
+    colours: NDArray[np.float32]
+
+
+def suggest_frames(
+    model: Model, dataset: Dataset, count: int, source: Path | None = None
+) -> list[Suggestion]:
+    """Choose from `source`, by default the data set's own sources. Weak scenarios are found on val."""
+    folders = [source] if source else list(dataset.source_folders.values())
+    if not folders:
+        raise InputError(dataset.root, "does not say where its sources are", "Name a folder of frames.")
+    # The build has seen recordings, times and the user's keys, which the pixels alone do not show.
+    barred = {
+        row.content_hash for row in dataset.manifest if row.joins != "train" or row.status == "duplicate"
+    }
+    entries = [entry for folder in folders for entry in survey_source(folder).entries]
+    weights = _weights(model, dataset)
+
+    def look(entry: Entry) -> _Seen | None:
+        try:
+            sample, content = load_entry(entry)
+            if (sample.labelled and not sample.unreviewed) or content_hash(content) in barred:
+                return None
+            image = decode_checked(content, entry.path)
+        except InputError as error:
+            log.warning("Passed over %s", error)
+            return None
+        if is_blurred(signature := sign(image)):
+            return None
+        return _Seen(_judge(model, entry.path, image, sample.tags, weights), signature, _colours(image))
+
+    with bundle_faults():
+        looks = map_ahead(look, entries, model.segmenter.backend.streams)
+        seen = list(filter(None, progress(looks, "Looking", len(entries))))
+    held_out = [path for split in ("val", "test", *BLURRED_SPLITS) for path in dataset.images(split)]
+    signed = map_ahead(lambda path: sign(read_image(path)), held_out if seen else [], 2)
+    signatures = [*(one.signature for one in seen), *progress(signed, "Reading val and test", len(held_out))]
+    layout = find_overlaps(signatures)
+    leaking = layout.overlapping(range(len(seen)), range(len(seen), len(signatures)), MARGIN)
+    if len(leaking) == len(seen):
+        cause = "has no sharp, unlabelled frame that is clear of val and test"
+        raise InputError(folders[0], cause, "Ingest more recordings, or name another folder.")
+    return [seen[index].suggestion for index in _unlike_each_other(seen, layout, set(leaking), count)]
+
+
+def _weights(model: Model, dataset: Dataset) -> dict[str, float]:
+    """Return each scenario's missed rate over the overall one."""
+    if not dataset.images("val"):
+        return {}
+    settings = Settings(resamples=0, ignore_class=True)
+    scores = evaluate([model], Split.of_dataset(dataset, "val"), settings)[0].scores
+    return {
+        name.removeprefix(SUGGESTED): row.missed_rate / scores.overall.missed_rate
+        for name, row in reversed(scores.rows.items())  # The user's own tags come last, and so count.
+        if row.fruit >= MIN_CASES and row.missed_rate is not None and scores.overall.missed_rate
+    }
+
+
+def _judge(
+    model: Model, path: Path, image: Image, tags: Mapping[str, bool], weights: Mapping[str, float]
+) -> Suggestion:
+    detections = model.segmenter(image, LEAST_CONF)
+    if not tags.keys() & set(IMAGE_SCENARIOS):
+        tags = {**suggest_lighting(image), **tags}
+    covers: list[dict[str, bool]] = [{} for _ in detections]
+    if weights.keys() & set(FRUIT_SCENARIOS):
+        covers = suggest_occlusion(image, [outline_from_mask(one.mask, one.offset_xy) for one in detections])
+    doubts: Counter[str] = Counter()
+    for found, cover in zip(detections, covers, strict=True):
+        sizes = {f"size:{name}": low <= found.mask.sum() < high for name, (low, high) in SIZES_PX.items()}
+        scenarios = [
+            name for name, present in {**tags, **cover, **sizes}.items() if present and name in weights
+        ]
+        worst = max(scenarios, key=weights.__getitem__, default="")
+        weight = weights.get(worst, 1)
+        doubts[worst if weight > 1 else ""] += 4 * found.score * (1 - found.score) * weight  # type: ignore[assignment]
+    scenario = max(filter(None, doubts), key=doubts.__getitem__, default="")
+    return Suggestion(path, LEAST_DOUBT + doubts.total(), scenario)
+
+
+def _colours(image: Image) -> NDArray[np.float32]:
+    """Return the roots of a colour histogram, between which the plain distance is Hellinger's."""
+    counts = cv2.calcHist([thumbnail(image, 128)], [0, 1, 2], None, [4] * 3, [0, 256] * 3).ravel()
+    return np.sqrt(counts / counts.sum(), dtype=np.float32)
+
+
+def _unlike_each_other(seen: Sequence[_Seen], layout: Layout, barred: set[int], count: int) -> list[int]:
+    """Take the most doubtful frame, lower those that share its pixels or its colours, and repeat."""
+    doubts = np.array([one.suggestion.doubt for one in seen])
+    colours, places, mosaics = np.array([one.colours for one in seen]), layout.places_xyxy, layout.mosaic
+    places, mosaic = places[: len(seen)], np.array(mosaics[: len(seen)])
+    usual_distance = np.linalg.norm(colours - colours.mean(axis=0), axis=1).mean() + 1e-6
+    novelty = np.array([-1.0 if index in barred else 1.0 for index in range(len(seen))])
+    chosen = []
+    for _ in range(min(count, len(seen) - len(barred))):
+        chosen.append(best := int((doubts * novelty).argmax()))
+        shared_wh = np.minimum(places[:, 2:], places[best, 2:]) - np.maximum(places[:, :2], places[best, :2])
+        shared = (shared_wh.clip(0) / (places[:, 2:] - places[:, :2])).prod(axis=1) * (mosaic == mosaic[best])
+        unlike = (np.linalg.norm(colours - colours[best], axis=1) / usual_distance).clip(0.25, 1)
+        novelty = np.minimum(novelty, unlike * (1 - shared) ** 2)
+        novelty[best] = -1
+    return chosen

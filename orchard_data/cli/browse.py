@@ -1,0 +1,17 @@
+from __future__ import annotations
+
+from orchard_data.cli import options
+
+
+def browse(
+    data: options.Data = None,
+    tags: options.TagFile = options.APP_TAGS,
+    port: options.Port = 0,
+    browser: options.Browser = True,
+) -> None:
+    """Open a build in FiftyOne, with the images that it dropped."""
+    from orchard_data.dataset import open_dataset
+    from orchard_data.viewing.app import show
+    from orchard_data.viewing.browse import load_build
+
+    show(load_build(open_dataset(data)), tags, port=port, browser=browser)

@@ -1,0 +1,167 @@
+"""Masks from boxes and clicks, by SAM 2.1 (Ravi et al., 2024).
+
+SAM sees 1,024 pixels and draws masks at a quarter of that, which is coarse for a fruit in a whole tree. So
+each fruit is enlarged into a cell of a sheet, the sheet is encoded once, and each cell is decoded alone.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from orchard_data.console import log
+from orchard_data.errors import InputError
+from orchard_data.geometry import Points
+from orchard_data.images import BLANK_GREY, Image
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+import huggingface_hub
+import transformers
+
+SIDE = 1024
+CELLS_A_ROW = 3
+CELL = SIDE // CELLS_A_ROW // 16 * 16  # Whole tokens.
+CONTEXT = 1.5  # A cell's side, in sides of the box.
+LARGEST_CLICKED = 0.25  # Of the image. A larger mask is the tree.
+
+_FILES = ("config.json", "model.safetensors")
+_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_OUTSIDE = -10.0  # A logit.
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """The logits of one fruit's mask, over a window of the image."""
+
+    logits: NDArray[np.float32]
+    offset_xy: tuple[int, int]
+
+
+class Sam:
+    def __init__(self, name: str, device: str | None = None) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        try:
+            self._device = torch.device(
+                f"cuda:{device}" if device and device.isdigit() else device or _default_device()
+            )
+            torch.zeros(1, device=self._device)
+        except (RuntimeError, AssertionError):
+            raise InputError(
+                "--device", f"'{device}' is not available", "Use cpu, or a GPU's number."
+            ) from None
+        self._model = _load(name).to(self._device).eval()
+        self._half = self._device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+    def masks_in(self, image: Image, boxes_xyxy: Sequence[Box]) -> Iterator[Patch]:
+        for start in range(0, len(boxes_xyxy), CELLS_A_ROW**2):
+            yield from self._masks_on_one_sheet(image, boxes_xyxy[start : start + CELLS_A_ROW**2])
+
+    def boxes_around(self, image: Image, clicks: Sequence[Points]) -> Iterator[Box | None]:
+        """Find how far each clicked fruit reaches, in one look at the whole image."""
+        scale = np.divide(SIDE, image.shape[1::-1])
+        features = self._encode(cv2.resize(image, (SIDE, SIDE), interpolation=cv2.INTER_AREA))
+        for points in clicks:
+            given = torch.tensor(points * scale, dtype=torch.float32, device=self._device)[None, None]
+            with self._running():
+                found = self._model(image_embeddings=features, input_points=given, multimask_output=True)
+            masks, scores = found.pred_masks[0, 0] > 0, found.iou_scores[0, 0].float()
+            scores = scores - (masks.float().mean((1, 2)) > LARGEST_CLICKED).float()
+            mask = masks[scores.argmax()].cpu().numpy()
+            left, top, width, height = cv2.boundingRect(
+                _touched_parts(mask, points * scale * len(mask) / SIDE)
+            )
+            corners = np.array([[left, top], [left + width, top + height]]) * SIDE / len(mask) / scale
+            yield tuple(corners.ravel().tolist()) if width else None
+
+    def _masks_on_one_sheet(self, image: Image, boxes_xyxy: Sequence[Box]) -> Iterator[Patch]:
+        sheet, placed = np.full((SIDE, SIDE, 3), BLANK_GREY, np.uint8), []
+        size_wh = np.array(image.shape[1::-1])
+        for number, box in enumerate(boxes_xyxy):
+            corners = np.reshape(box, (2, 2))
+            window_wh = np.minimum(int(CONTEXT * np.ptp(corners, axis=0).max()) + 2, size_wh)
+            origin = np.rint(corners.mean(0) - window_wh / 2).clip(0, size_wh - window_wh).astype(int)
+            (left, top), (right, bottom) = origin, origin + window_wh
+            y, x = (CELL * index for index in divmod(number, CELLS_A_ROW))
+            method = cv2.INTER_AREA if window_wh.min() > CELL else cv2.INTER_CUBIC
+            crop = cv2.resize(image[top:bottom, left:right], (CELL, CELL), interpolation=method)
+            sheet[y : y + CELL, x : x + CELL] = crop
+            placed.append(((corners - origin) * CELL / window_wh + (x, y), (x, y), origin, window_wh))
+        features = self._encode(sheet)
+        for on_sheet, cell_xy, origin, window_wh in placed:
+            logits = self._decode_cell(features, on_sheet.ravel(), cell_xy)
+            yield Patch(cv2.resize(logits, window_wh.tolist()).view(np.float32), tuple(origin.tolist()))
+
+    def _running(self) -> Any:
+        return torch.autocast("cpu", torch.bfloat16, enabled=self._half)
+
+    def _encode(self, sheet: Any) -> list[Tensor]:
+        rgb = (sheet[..., ::-1] / 255 - _MEAN) / _DEVIATION
+        with self._running():
+            pixels = torch.tensor(rgb, dtype=torch.float32, device=self._device).permute(2, 0, 1)[None]
+            return self._model.get_image_embeddings(pixels)
+
+    def _decode_cell(self, features: list[Tensor], box: Points, cell_xy: tuple[int, int]) -> NDArray[Any]:
+        def cell_of(maps: Tensor) -> Tensor:
+            x, y, side = (pixels * maps.shape[-1] // SIDE for pixels in (*cell_xy, CELL))
+            return maps[..., y : y + side, x : x + side]
+
+        model, first_try = self._model, None
+        boxes = torch.tensor(box, dtype=torch.float32, device=self._device)[None, None]
+        with self._running():
+            positions = cell_of(model.get_image_wide_positional_embeddings())
+            for _ in range(2):  # Shown its first try, SAM mends some of it.
+                sparse, dense = model.prompt_encoder(None, None, boxes, first_try)
+                logits = model.mask_decoder(
+                    image_embeddings=cell_of(features[-1]),
+                    image_positional_embeddings=positions,
+                    sparse_prompt_embeddings=sparse,
+                    dense_prompt_embeddings=cell_of(dense),
+                    multimask_output=False,
+                    high_resolution_features=[cell_of(maps) for maps in features[:-1]],
+                )[0][0, 0, 0].float()
+                first_try = torch.full((1, 1, SIDE // 4, SIDE // 4), _OUTSIDE, device=self._device)
+                cell_of(first_try)[:] = logits
+        return logits.cpu().numpy()
+
+
+def _touched_parts(mask: NDArray[Any], points: Points) -> NDArray[np.uint8]:
+    """Leave out specks elsewhere in the image, unless the clicks touch nothing."""
+    _, parts = cv2.connectedComponents(mask.astype(np.uint8))
+    columns, rows = points.astype(int).clip(0, len(mask) - 1).T
+    touched = np.isin(parts, parts[rows, columns]) & mask
+    return (touched if touched.any() else mask).astype(np.uint8)
+
+
+def _default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _load(name: str) -> Any:
+    """A model that is in the cache is used without asking the network for a newer one."""
+    remedy = "Check the name and the connection, or copy its config.json and model.safetensors to a folder."
+    try:
+        if not Path(name).is_dir():
+            for file in _FILES:
+                if not isinstance(huggingface_hub.try_to_load_from_cache(name, file), str):
+                    log.info("Downloading %s of %s", file, name)
+                    huggingface_hub.hf_hub_download(name, file)
+        model, loaded = transformers.Sam2Model.from_pretrained(
+            name, local_files_only=True, use_safetensors=True, output_loading_info=True
+        )
+    except Exception as error:  # The hub, its HTTP library and safetensors share no narrower class.
+        raise InputError(name, f"cannot be fetched or loaded ({type(error).__name__})", remedy) from error
+    if loaded["missing_keys"]:
+        raise InputError(name, "is not a SAM 2 model", "Use one such as facebook/sam2.1-hiera-tiny.")
+    return model.requires_grad_(False)

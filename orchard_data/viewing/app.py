@@ -1,0 +1,140 @@
+"""FiftyOne for both commands: its database, its App on loopback, and the tags that users set there."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import signal
+import socket
+import time
+import webbrowser
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from hotcoco import mask as rle
+from platformdirs import user_cache_path
+
+from orchard_data.console import log
+from orchard_data.errors import InputError, require_extra
+from orchard_data.formats.tag_csv import read_tags, update_tags
+from orchard_data.scenarios import normalise_tag
+
+LOOPBACK = "127.0.0.1"
+SAVE_TAGS_EVERY_S = 2
+MAX_NAME_CHARACTERS = 80
+
+
+@cache
+def connect() -> Any:
+    """Return the `fiftyone` module, with its tracking off and a database behind it."""
+    require_extra("fiftyone", "fiftyone")
+    os.environ["FIFTYONE_DO_NOT_TRACK"] = "true"
+    import fiftyone
+
+    fiftyone.config.do_not_track, fiftyone.config.show_progress_bars = True, False
+    logging.getLogger("fiftyone").setLevel(logging.WARNING)
+    if not fiftyone.config.database_uri and not shutil.which(
+        "mongod", path=fiftyone.constants.FIFTYONE_DB_BIN_DIR
+    ):
+        if not (mongod := shutil.which("mongod")):
+            remedy = (
+                "Put mongod on PATH (conda install -c conda-forge mongodb), or set FIFTYONE_DATABASE_URI."
+            )
+            raise InputError("FiftyOne", "has no MongoDB for this system", remedy)
+        # FiftyOne then runs it as its own, on loopback, and stops it even if we are killed. The files
+        # stay apart for each build of it, because MongoDB refuses those of other versions.
+        fiftyone.constants.FIFTYONE_DB_BIN_DIR = str(Path(mongod).parent)
+        files = user_cache_path("orchard") / f"mongodb-{Path(mongod).stat().st_size}"
+        fiftyone.config.database_dir = os.environ["FIFTYONE_DATABASE_DIR"] = str(files)
+    try:
+        fiftyone.list_datasets()
+    except Exception as error:  # Its service, pymongo and its own checks share no narrower class.
+        cause = f"cannot reach its database ({type(error).__name__})"
+        raise InputError("FiftyOne", cause, "Check FIFTYONE_DATABASE_URI, or that mongod starts.") from error
+    return fiftyone
+
+
+def new_collection(name: str) -> Any:
+    """Return an empty FiftyOne data set. It is not persistent, and never takes the place of another."""
+    return connect().Dataset(f"orchard {name[:MAX_NAME_CHARACTERS]} {time.time_ns():x}")
+
+
+def region(mask: Mapping[str, Any], label: str, **fields: object) -> Any:
+    """Return a COCO mask as a FiftyOne detection, whose own mask spans just its box."""
+    height, width = mask["size"]
+    left, top, box_width, box_height = map(int, rle.to_bbox(mask))
+    pixels = rle.decode(mask)[top : top + box_height, left : left + box_width]
+    return connect().Detection(
+        label=label,
+        bounding_box=[left / width, top / height, box_width / width, box_height / height],
+        mask=np.ascontiguousarray(pixels, bool) if pixels.size else None,
+        **fields,
+    )
+
+
+def save_view(collection: Any, name: str, view: Any) -> None:
+    """FiftyOne tells views apart by their ASCII letters, which two tags may share."""
+    name = name[:MAX_NAME_CHARACTERS]
+    if collection.has_saved_view(name) or not name.isascii() or not name[-1].isalnum():
+        name = f"{name} ({len(collection.list_saved_views()) + 1})"
+    collection.save_view(name, view)
+
+
+class TagKeeper:
+    """Writes to a tag CSV whatever has changed in the images' tags, by their `source` field."""
+
+    def __init__(self, collection: Any, path: Path) -> None:
+        if path.exists():
+            read_tags(path)  # A file that cannot be updated is better refused before any work is done.
+        self._collection, self._path = collection, path
+        self._saved = self._current()
+
+    def _current(self) -> dict[str, tuple[str, set[str]]]:
+        return {
+            key: (source, set(map(normalise_tag, tags or ())) - {""})
+            for key, source, tags in zip(*self._collection.values(["id", "source", "tags"]), strict=True)
+        }
+
+    def save(self) -> None:
+        current = self._current()
+        changes: dict[str, dict[str, bool]] = {}
+        for key in current.keys() & self._saved.keys():
+            source, tags = current[key]
+            for tag in sorted(tags ^ self._saved[key][1]):
+                changes.setdefault(source, {})[tag] = tag in tags
+        if changes:
+            update_tags(self._path, dict(sorted(changes.items())))
+            log.info("Wrote the tags of %d images to %s", len(changes), self._path)
+        self._saved = current
+
+
+def show(collection: Any, tags_csv: Path, *, view: Any = None, port: int = 0, browser: bool = True) -> None:
+    """Serve the App until Ctrl-C, saving tags as they are set."""
+    keeper = TagKeeper(collection, tags_csv)
+    try:
+        with socket.create_server((LOOPBACK, port)) as probe:  # FiftyOne would join whatever is on the port.
+            port = probe.getsockname()[1]
+    except OSError as error:
+        raise InputError(f"--port {port}", f"cannot be used ({error.strerror})", "Leave it out.") from None
+    session = connect().launch_app(
+        collection, view=view, address=LOOPBACK, port=port, remote=True, auto=False
+    )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    url = f"http://{LOOPBACK}:{port}/"
+    try:
+        with suppress(KeyboardInterrupt):
+            print(url, flush=True)
+            log.info("Ctrl-C stops the App.")
+            if browser:
+                webbrowser.open(url)
+            while True:
+                time.sleep(SAVE_TAGS_EVERY_S)
+                keeper.save()
+        keeper.save()
+    finally:
+        session.close()
