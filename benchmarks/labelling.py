@@ -99,6 +99,14 @@ def audit(data, model, seeds):
     splits = [Split.of_dataset(open_dataset(data), name) for name in ("val", "test")]
     opened = open_model(model, data)
     looks = {path: look_twice(opened, read_image(path)) for split in splits for path in split.files}
+
+    def suspects_by_image(split, paths):
+        rows = dict(zip(split.files, split.truth.fruit.by_image(len(split.files)), strict=True))
+        return {path: suspects_in(path, *looks[path], split, rows[path]) for path in paths}
+
+    untouched = {
+        path: found for split in splits for path, found in suspects_by_image(split, split.files).items()
+    }
     for shifts in (0.5, 1), (0.25, 0.5):
         shares = []
         for seed in range(seeds):
@@ -106,8 +114,8 @@ def audit(data, model, seeds):
             for split in splits:
                 faulty, planted = plant(split, rng, shifts)
                 faults += planted
-                for path, rows in zip(split.files, split.truth.fruit.by_image(len(split.files)), strict=True):
-                    suspects += suspects_in(path, *looks[path], faulty, rows)
+                changed = suspects_by_image(faulty, {path for path, _ in planted})
+                suspects += [one for path in split.files for one in changed.get(path, untouched[path])]
             listed = sorted(suspects, key=lambda suspect: -suspect.score)[: 2 * len(faults)]
             found = [
                 any(one.image == path and covers(one, places) for one in listed) for path, places in faults

@@ -15,15 +15,16 @@ from orchard_data.classes import label_key
 from orchard_data.console import progress
 from orchard_data.errors import InputError, InputErrors, require_extra
 from orchard_data.formats.drawing import Drawing, Kind, Shape, is_fruit, merge_tags, to_sample
-from orchard_data.geometry import Mask, repair
+from orchard_data.geometry import repair
 from orchard_data.images import Image, decode_checked
 from orchard_data.labelling.outlines import editable_outline, with_proposed_class
+from orchard_data.labelling.sharpening import Box, to_masks
 from orchard_data.records import Instance, Outline
 from orchard_data.sources.copying import label_writer
 from orchard_data.sources.folders import load_drawing, survey_source
 
 if TYPE_CHECKING:
-    from orchard_data.labelling.sam import Box, Patch, Sam
+    from orchard_data.labelling.sam import Sam
 
 DEFAULT_SAM = "facebook/sam2.1-hiera-tiny"
 CLICKED_RADIUS_PX = 8  # Of the stand-in for a click in which SAM sees nothing.
@@ -123,33 +124,14 @@ def _outline(
         found = sam.boxes_around(image, [shapely.get_coordinates(marks[index]) for index in clicked])
         for index, box in zip(clicked, found, strict=True):
             boxes[index] = box or marks[index].buffer(CLICKED_RADIUS_PX).bounds
-    patches = [_clipped(patch, box) for patch, box in zip(sam.masks_in(image, boxes), boxes, strict=True)]
+    patches = list(sam.masks_in(image, boxes))
     for shapes, box, patch, mask in zip(
-        prompts, boxes, patches, _without_overlaps(patches, image), strict=True
+        prompts, boxes, patches, to_masks(patches, boxes, image), strict=True
     ):
         outline = editable_outline(mask, patch.offset_xy, size_wh)
         summary.stand_ins += outline is None
         if outline := outline or _ellipse_in(box, size_wh):
             yield Instance(shapes[0].label, outline, merge_tags(shape.tags for shape in shapes))
-
-
-def _clipped(patch: Patch, box_xyxy: Box) -> Patch:
-    left, top, right, bottom = np.subtract(box_xyxy, patch.offset_xy * 2)
-    y, x = (centres + 0.5 for centres in np.indices(patch.logits.shape, sparse=True))
-    inside = (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
-    return replace(patch, logits=np.where(inside, patch.logits, -np.inf))
-
-
-def _without_overlaps(patches: Sequence[Patch], image: Image) -> Iterator[Mask]:
-    """A pixel shows one fruit: the one that SAM is surest of."""
-    surest = np.zeros(image.shape[:2], np.float32)
-    windows = [
-        surest[patch.offset_xy[1] :, patch.offset_xy[0] :][: len(patch.logits), : patch.logits.shape[1]]
-        for patch in patches
-    ]
-    for patch, window in zip(patches, windows, strict=True):
-        np.maximum(window, patch.logits, out=window)
-    return (patch.logits >= window for patch, window in zip(patches, windows, strict=True))
 
 
 def _ellipse_in(box_xyxy: Box, size_wh: tuple[int, int]) -> Outline | None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from orchard_data.console import log
 from orchard_data.errors import InputError
 from orchard_data.geometry import Points
 from orchard_data.images import BLANK_GREY, Image
+from orchard_data.labelling.sharpening import Box, Patch
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 import huggingface_hub
@@ -31,21 +31,12 @@ SIDE = 1024
 CELLS_A_ROW = 3
 CELL = SIDE // CELLS_A_ROW // 16 * 16  # Whole tokens.
 CONTEXT = 1.5  # A cell's side, in sides of the box.
+MID_GREY = 0.45
 LARGEST_CLICKED = 0.25  # Of the image. A larger mask is the tree.
 
 _FILES = ("config.json", "model.safetensors")
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _OUTSIDE = -10.0  # A logit.
-
-Box = tuple[float, float, float, float]
-
-
-@dataclass(frozen=True, slots=True)
-class Patch:
-    """The logits of one fruit's mask, over a window of the image."""
-
-    logits: NDArray[np.float32]
-    offset_xy: tuple[int, int]
 
 
 class Sam:
@@ -96,7 +87,7 @@ class Sam:
             y, x = (CELL * index for index in divmod(number, CELLS_A_ROW))
             method = cv2.INTER_AREA if window_wh.min() > CELL else cv2.INTER_CUBIC
             crop = cv2.resize(image[top:bottom, left:right], (CELL, CELL), interpolation=method)
-            sheet[y : y + CELL, x : x + CELL] = crop
+            sheet[y : y + CELL, x : x + CELL] = _out_of_the_shade(crop)
             placed.append(((corners - origin) * CELL / window_wh + (x, y), (x, y), origin, window_wh))
         features = self._encode(sheet)
         for on_sheet, cell_xy, origin, window_wh in placed:
@@ -134,6 +125,12 @@ class Sam:
                 first_try = torch.full((1, 1, SIDE // 4, SIDE // 4), _OUTSIDE, device=self._device)
                 cell_of(first_try)[:] = logits
         return logits.cpu().numpy()
+
+
+def _out_of_the_shade(crop: Any) -> Any:
+    """Brighten a dark crop until its middle is mid-grey: SAM loses edges in deep shade."""
+    middle = np.clip(np.median(crop[CELL // 6 : -CELL // 6, CELL // 6 : -CELL // 6]) / 255, 0.05, MID_GREY)
+    return np.rint(255 * np.linspace(0, 1, 256) ** (np.log(MID_GREY) / np.log(middle))).astype(np.uint8)[crop]
 
 
 def _touched_parts(mask: NDArray[Any], points: Points) -> NDArray[np.uint8]:

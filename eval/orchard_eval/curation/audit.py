@@ -21,11 +21,12 @@ from orchard_eval.splits import Split
 
 FAINTEST = 0.02  # The least confidence that counts as a trace of fruit.
 LEAST_CONF = 0.2  # Of a detection that may stand for a missing outline.
-LEAST_SCORE = 0.1
+LEAST_SCORE = 0.05
 PLAIN_BELIEF = 0.6  # Under an outline that is beyond doubt.
 # Models miss more fruit than people invent, and small ones most of all.
-EMPTY_OUTLINE_WEIGHT = 0.5
+EMPTY_OUTLINE_WEIGHT = 0.35
 EASY_SHARE = 0.004  # Of the image: a fruit this large should not be missed.
+POOR_FIT_WEIGHT = 1.5  # Only part of such a fruit is bare, which would rank it too low.
 SAME_PLACE = 0.2  # Of the smaller mask.
 
 Kind = Literal["no outline", "no fruit", "poor fit"]
@@ -35,7 +36,7 @@ Kind = Literal["no outline", "no fruit", "poor fit"]
 class Suspect:
     image: Path
     kind: Kind
-    score: float  # From 0 to 1. It ranks, and is not a probability.
+    score: float  # It ranks, and is not a probability.
     mask: Rle
     fruit_id: Id | None = None  # Of the outline in the COCO truth, if there is one.
 
@@ -106,7 +107,13 @@ def suspects_in(
             shares = [_shared(mask, fruit.masks[row]) for row in real]
             if max(shares, default=0) > SAME_PLACE:
                 suspects.append(
-                    Suspect(path, "poor fit", score, mask, fruit.id[real[int(np.argmax(shares))]])
+                    Suspect(
+                        path,
+                        "poor fit",
+                        POOR_FIT_WEIGHT * score,
+                        mask,
+                        fruit.id[real[int(np.argmax(shares))]],
+                    )
                 )
             else:
                 suspects.append(Suspect(path, "no outline", score, mask))
@@ -114,18 +121,26 @@ def suspects_in(
 
 
 def _one_a_place(suspects: Sequence[Suspect]) -> list[Suspect]:
-    """A displaced outline is both empty and beside a bare fruit, and is listed once."""
-    kept: list[Suspect] = []
+    """A displaced outline is both empty and beside a bare fruit. It is listed once, with both scores."""
+    places: list[list[Suspect]] = []
     for suspect in sorted(suspects, key=lambda suspect: -suspect.score):
-        for index, other in enumerate(kept):
-            if _shared(suspect.mask, other.mask) > SAME_PLACE:
-                if suspect.kind != other.kind:
-                    fruit_id = suspect.fruit_id if other.fruit_id is None else other.fruit_id
-                    kept[index] = replace(other, kind="poor fit", fruit_id=fruit_id)
-                break
+        if place := next((place for place in places if _same_place(suspect, place[0])), None):
+            place.append(suspect)
         else:
-            kept.append(suspect)
+            places.append([suspect])
+    kept = []
+    for first, *others in places:
+        other = next((one for one in others if (one.kind == "no fruit") != (first.kind == "no fruit")), None)
+        if other:
+            fruit_id = other.fruit_id if first.fruit_id is None else first.fruit_id
+            first = replace(first, kind="poor fit", score=first.score + other.score, fruit_id=fruit_id)
+        kept.append(first)
     return kept
+
+
+def _same_place(one: Suspect, other: Suspect) -> bool:
+    same_outline = one.fruit_id is not None and one.fruit_id == other.fruit_id
+    return same_outline or _shared(one.mask, other.mask) > SAME_PLACE
 
 
 def _shared(first: Rle, second: Rle) -> float:
