@@ -13,7 +13,7 @@ from orchard_data.geometry import Mask, outline_from_mask, repair
 from orchard_data.records import Instance, Outline
 from orchard_data.tagging.hidden import hidden_share
 
-LEAST_PART = 0.03  # Of the fruit's area. Smaller parts and holes are specks.
+LEAST_PART = 0.02  # Of the fruit's area. Smaller parts and holes are specks.
 TOLERANCE = 0.015  # Of the fruit's width, so that the number of points does not grow with its size.
 LEAST_TOLERANCE_PX = 0.9  # Enough to lose the pixels' steps.
 

@@ -28,10 +28,9 @@ import huggingface_hub
 import transformers
 
 SIDE = 1024
-CELLS_A_ROW = 3
-CELL = SIDE // CELLS_A_ROW // 16 * 16  # Whole tokens.
+CELLS_A_ROW = (3, 4)  # SAM's slips differ between the two sizes, so their mean is better than either.
+TOKEN = 16  # Pixels.
 CONTEXT = 1.5  # A cell's side, in sides of the box.
-MID_GREY = 0.45
 LARGEST_CLICKED = 0.25  # Of the image. A larger mask is the tree.
 
 _FILES = ("config.json", "model.safetensors")
@@ -56,8 +55,16 @@ class Sam:
         self._half = self._device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
     def masks_in(self, image: Image, boxes_xyxy: Sequence[Box]) -> Iterator[Patch]:
-        for start in range(0, len(boxes_xyxy), CELLS_A_ROW**2):
-            yield from self._masks_on_one_sheet(image, boxes_xyxy[start : start + CELLS_A_ROW**2])
+        views = (
+            [
+                patch
+                for start in range(0, len(boxes_xyxy), across**2)
+                for patch in self._masks_on_one_sheet(image, boxes_xyxy[start : start + across**2], across)
+            ]
+            for across in CELLS_A_ROW
+        )
+        for patches in zip(*views, strict=True):
+            yield Patch(np.mean([patch.logits for patch in patches], axis=0), patches[0].offset_xy)
 
     def boxes_around(self, image: Image, clicks: Sequence[Points]) -> Iterator[Box | None]:
         """Find how far each clicked fruit reaches, in one look at the whole image."""
@@ -76,7 +83,8 @@ class Sam:
             corners = np.array([[left, top], [left + width, top + height]]) * SIDE / len(mask) / scale
             yield tuple(corners.ravel().tolist()) if width else None
 
-    def _masks_on_one_sheet(self, image: Image, boxes_xyxy: Sequence[Box]) -> Iterator[Patch]:
+    def _masks_on_one_sheet(self, image: Image, boxes_xyxy: Sequence[Box], across: int) -> Iterator[Patch]:
+        cell = SIDE // across // TOKEN * TOKEN
         sheet, placed = np.full((SIDE, SIDE, 3), BLANK_GREY, np.uint8), []
         size_wh = np.array(image.shape[1::-1])
         for number, box in enumerate(boxes_xyxy):
@@ -84,14 +92,14 @@ class Sam:
             window_wh = np.minimum(int(CONTEXT * np.ptp(corners, axis=0).max()) + 2, size_wh)
             origin = np.rint(corners.mean(0) - window_wh / 2).clip(0, size_wh - window_wh).astype(int)
             (left, top), (right, bottom) = origin, origin + window_wh
-            y, x = (CELL * index for index in divmod(number, CELLS_A_ROW))
-            method = cv2.INTER_AREA if window_wh.min() > CELL else cv2.INTER_CUBIC
-            crop = cv2.resize(image[top:bottom, left:right], (CELL, CELL), interpolation=method)
-            sheet[y : y + CELL, x : x + CELL] = _out_of_the_shade(crop)
-            placed.append(((corners - origin) * CELL / window_wh + (x, y), (x, y), origin, window_wh))
+            y, x = (cell * index for index in divmod(number, across))
+            method = cv2.INTER_AREA if window_wh.min() > cell else cv2.INTER_CUBIC
+            crop = cv2.resize(image[top:bottom, left:right], (cell, cell), interpolation=method)
+            sheet[y : y + cell, x : x + cell] = crop
+            placed.append(((corners - origin) * cell / window_wh + (x, y), (x, y), origin, window_wh))
         features = self._encode(sheet)
         for on_sheet, cell_xy, origin, window_wh in placed:
-            logits = self._decode_cell(features, on_sheet.ravel(), cell_xy)
+            logits = self._decode_cell(features, on_sheet.ravel(), (*cell_xy, cell))
             yield Patch(cv2.resize(logits, window_wh.tolist()).view(np.float32), tuple(origin.tolist()))
 
     def _running(self) -> Any:
@@ -103,9 +111,9 @@ class Sam:
             pixels = torch.tensor(rgb, dtype=torch.float32, device=self._device).permute(2, 0, 1)[None]
             return self._model.get_image_embeddings(pixels)
 
-    def _decode_cell(self, features: list[Tensor], box: Points, cell_xy: tuple[int, int]) -> NDArray[Any]:
+    def _decode_cell(self, features: list[Tensor], box: Points, cell_x_y_side: Sequence[int]) -> NDArray[Any]:
         def cell_of(maps: Tensor) -> Tensor:
-            x, y, side = (pixels * maps.shape[-1] // SIDE for pixels in (*cell_xy, CELL))
+            x, y, side = (pixels * maps.shape[-1] // SIDE for pixels in cell_x_y_side)
             return maps[..., y : y + side, x : x + side]
 
         model, first_try = self._model, None
@@ -125,12 +133,6 @@ class Sam:
                 first_try = torch.full((1, 1, SIDE // 4, SIDE // 4), _OUTSIDE, device=self._device)
                 cell_of(first_try)[:] = logits
         return logits.cpu().numpy()
-
-
-def _out_of_the_shade(crop: Any) -> Any:
-    """Brighten a dark crop until its middle is mid-grey: SAM loses edges in deep shade."""
-    middle = np.clip(np.median(crop[CELL // 6 : -CELL // 6, CELL // 6 : -CELL // 6]) / 255, 0.05, MID_GREY)
-    return np.rint(255 * np.linspace(0, 1, 256) ** (np.log(MID_GREY) / np.log(middle))).astype(np.uint8)[crop]
 
 
 def _touched_parts(mask: NDArray[Any], points: Points) -> NDArray[np.uint8]:

@@ -13,6 +13,7 @@ from orchard_data.geometry import Mask
 from orchard_data.images import Image
 
 SURE = 2  # A logit from which a pixel teaches the fruit's colour.
+COLOUR_WEIGHT, BIAS = 0.7, 0.4  # The bias gives back the rim, whose mixed colours count against it.
 _LAB_STEPS, _LAB_START, _LAB_BINS = (16, 3, 4), (0, 64, 64), (16, 48, 40)
 _RARE_COLOUR = 1e-5
 
@@ -41,7 +42,7 @@ def to_masks(patches: Sequence[Patch], boxes_xyxy: Sequence[Box], image: Image) 
     """Return a mask over each patch's window. A pixel goes to the fruit that is surest of it."""
     insides = [patch.inside(box) for patch, box in zip(patches, boxes_xyxy, strict=True)]
     logits = [
-        np.where(inside, patch.logits + evidence, -np.inf)
+        np.where(inside, patch.logits + COLOUR_WEIGHT * evidence + BIAS, -np.inf)
         for patch, inside, evidence in zip(
             patches, insides, _colour_evidence(patches, insides, image), strict=True
         )
@@ -57,7 +58,7 @@ def _colour_evidence(
 ) -> list[NDArray[np.float32]]:
     """Return each pixel's log odds of being fruit, by the colours of this image's own fruit and foliage.
 
-    The other fruit outvote a leaf that one mask has swallowed. Green fruit give odds near even, and no change.
+    The other fruit outvote a leaf that one mask has swallowed. Green fruit give even odds, and no change.
     """
     from scipy.ndimage import gaussian_filter
 
