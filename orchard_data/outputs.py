@@ -7,7 +7,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -49,6 +49,8 @@ def exclusive(out: Path) -> Iterator[None]:
         _recover(out)
         yield
     finally:
+        with suppress(OSError):  # Windows refuses, and removes it on release.
+            Path(lock.lock_file).unlink()
         lock.release()
 
 

@@ -1,6 +1,10 @@
+import json
 import os
+import re
+import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -49,7 +53,6 @@ def sample_dataset(sample_source, run, tmp_path_factory):
 @pytest.fixture(scope="session")
 def browser():
     """Headless Chromium from PATH, with its own background traffic off."""
-    import shutil
 
     from playwright.sync_api import sync_playwright
 
@@ -58,3 +61,53 @@ def browser():
         pytest.skip("no chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """A page that can reach loopback and files only, and fails the test on a script error."""
+    page, errors = browser.new_page(viewport={"width": 1400, "height": 900}), []
+    page.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
+    page.on("pageerror", errors.append)
+    yield page
+    page.close()
+    assert errors == []
+
+
+@pytest.fixture(scope="session")
+def fuji_dataset(real_data, run, tmp_path_factory):
+    """The Fuji tiles with the benchmark split, built from the project's own datasets.yaml."""
+    from orchard_data.dataset import open_dataset
+
+    folder = tmp_path_factory.mktemp("fuji")
+    shutil.copy(Path(__file__).parents[1] / "datasets.yaml", folder)
+    done = run("orchard-data", "build", "fuji", "--source", real_data / "fuji", cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return open_dataset(folder / "datasets/fuji")
+
+
+@pytest.fixture
+def captures(sample_source, tmp_path, monkeypatch):
+    """A copy of the rendered LabelMe files that a test may change, in its own working folder."""
+    monkeypatch.chdir(tmp_path)
+    return Path(shutil.copytree(sample_source / "captures", "captures"))
+
+
+@pytest.fixture(scope="session")
+def contents():
+    """Return every file under a folder, with its bytes."""
+    return lambda folder: {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in Path(folder).rglob("*")
+        if path.is_file()
+    }
+
+
+@pytest.fixture(scope="session")
+def edit_json():
+    @contextmanager
+    def edit(path):
+        yield (record := json.loads(path.read_bytes()))
+        path.write_text(json.dumps(record))
+
+    return edit

@@ -33,11 +33,13 @@ def load_evaluation(evaluation: Evaluation, dataset: Dataset | None = None, heat
         collection.add_samples(_samples(evaluation.blurred, own_row, dataset, heat), dynamic=True)
     for outcome, field, count in (("missed", "truth", "fn"), ("false", "predictions", "fp")):
         for name in (name for name, row in evaluation.rows.items() if getattr(row, count)):
-            counted = fo.ViewField("scenarios").contains(fo.ViewExpression.literal(name))
+            counted = fo.ViewField("scenarios").contains(fo.ViewExpression.literal([name]))
             view = collection.filter_labels(field, (fo.ViewField("outcome") == outcome) & counted)
             save_view(collection, f"{outcome}: {name}", view)
-    # The heat would hide the photo, so it waits to be ticked.
-    collection.app_config.active_fields = fo.core.odm.dataset.ActiveFields(paths=["heat"], exclude=True)
+    # The other fields would hide the photo, so they wait to be ticked.
+    collection.app_config.active_fields = fo.core.odm.dataset.ActiveFields(
+        paths=["truth", "predictions"], exclude=False
+    )
     collection.save()
     return collection
 

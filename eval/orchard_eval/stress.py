@@ -19,12 +19,12 @@ from orchard_data.pipeline import map_ahead
 from orchard_data.synthetic.corruptions import CORRUPTIONS, Corrupted
 from orchard_data.viewing.overlays import class_colour, draw_masks, thumbnail
 from orchard_eval.predict import AP_CONF, Model
-from orchard_eval.report.tables import Column, Table, save_table
 from orchard_eval.scenarios import Evaluation, Predictions, Settings, evaluate
 from orchard_eval.scoring import Row, Truth, score
 from orchard_eval.scoring.comparison import compare
 from orchard_eval.scoring.regions import Indices, Rle
 from orchard_eval.splits import Split
+from orchard_eval.tables import Column, Table, save_table
 
 STRENGTHS = (0.33, 0.67, 1.0)
 LEAST_LEFT = 0.2  # Of a fruit's visible pixels. With less, nobody would have outlined it.

@@ -9,9 +9,10 @@ import numpy as np
 from orchard_data.quality.layout import Layout, Stitcher
 from orchard_data.quality.matching import Candidate, count_matches, find_candidates
 from orchard_data.quality.signature import Signature
-from orchard_data.quality.thumbnails import texture_correlation
+from orchard_data.quality.thumbnails import similarity, texture_correlation
 
 MIN_CORRELATION = 0.6
+MIN_SIMILARITY = 0.85
 MIN_MATCHES = 9
 MIN_MATCHES_OF_NEIGHBOURS = 5  # An image has only two, so chance has far fewer tries.
 
@@ -46,6 +47,9 @@ def _holds(candidate: Candidate, signatures: Sequence[Signature]) -> bool:
     first, second, dx, dy, votes = candidate
     pair = signatures[first], signatures[second]
     if texture_correlation(*pair, dx, dy) >= MIN_CORRELATION:
+        return True
+    # Fine foliage aliases in a thumbnail, so a shift of half its pixel spoils the texture.
+    if votes >= MIN_MATCHES and similarity(*pair, dx, dy) >= MIN_SIMILARITY:
         return True
     # With parallax or wind no one shift aligns the pixels, but landmarks still move together.
     if second == first + 1:

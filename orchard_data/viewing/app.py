@@ -23,10 +23,13 @@ from orchard_data.console import log
 from orchard_data.errors import InputError, require_extra
 from orchard_data.formats.tag_csv import read_tags, update_tags
 from orchard_data.scenarios import normalise_tag
+from orchard_data.viewing.overlays import class_colour, css_colour
 
 LOOPBACK = "127.0.0.1"
 SAVE_TAGS_EVERY_S = 2
 MAX_NAME_CHARACTERS = 80
+
+_COLOURED = ("suspects", "predictions", "truth", "under_threshold")
 
 
 @cache
@@ -61,7 +64,16 @@ def connect() -> Any:
 
 def new_collection(name: str) -> Any:
     """Return an empty FiftyOne data set. It is not persistent, and never takes the place of another."""
-    return connect().Dataset(f"orchard {name[:MAX_NAME_CHARACTERS]} {time.time_ns():x}")
+    fo = connect()
+    collection = fo.Dataset(f"orchard {name[:MAX_NAME_CHARACTERS]} {time.time_ns():x}")
+    colours = [
+        {"path": field, "fieldColor": css_colour(class_colour(n))} for n, field in enumerate(_COLOURED)
+    ]
+    collection.app_config.color_scheme = fo.ColorScheme(
+        fields=colours, opacity=0.4
+    )  # Its own are lost in leaves.
+    collection.save()
+    return collection
 
 
 def region(mask: Mapping[str, Any], label: str, **fields: object) -> Any:

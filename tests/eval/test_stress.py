@@ -1,46 +1,14 @@
 import json
 from dataclasses import replace
 
-import cv2
 import numpy as np
 import pytest
 from pycocotools import mask as rle
 
 from orchard_data.errors import InputError
-from orchard_eval.models.description import ModelDescription, TrainingRecord
-from orchard_eval.predict import Model
-from orchard_eval.runtime import Detection
-from orchard_eval.runtime.backends import Backend
 from orchard_eval.scoring import read_truth
 from orchard_eval.splits import Split
 from orchard_eval.stress import Trial, stress_models
-
-
-class RedBlobs:
-    """Finds patches of bright red: a segmenter that every corruption troubles."""
-
-    class_names = ("fruit",)
-    backend = Backend
-
-    def __call__(self, image, *_):
-        green, red = image[..., 1].astype(int), image[..., 2]
-        _, labels, stats, _ = cv2.connectedComponentsWithStats((red > green + 45).view(np.uint8))
-        return [
-            Detection(0, 0.9, (x, y, x + width, y + height), labels == number, (0, 0))
-            for number, (x, y, width, height, area) in enumerate(stats.tolist())
-            if number and area > 60
-        ]
-
-
-def model(corruptions=(), trained_on=()):
-    record = TrainingRecord(
-        data="", fingerprint="", settings={}, seed=0, epochs=1, finished="", val_mask_ap50=None,
-        corruptions=corruptions, trained_on=trained_on,
-    )  # fmt: skip
-    description = ModelDescription(
-        name="red", architecture={}, class_names=("fruit",), imgsz=320, training=record
-    )
-    return Model(description, RedBlobs())
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +16,8 @@ def split(sample_dataset):
     return Split.of_dataset(sample_dataset, "val")
 
 
-def test_the_table_says_simulated_and_marks_what_was_trained_on(split, tmp_path):
-    result = stress_models([model(("leaves", "flip"))], split, ["back-light", "leaves"], [1, 0])
+def test_the_table_says_simulated_and_marks_what_was_trained_on(split, tmp_path, red_model):
+    result = stress_models([red_model(("leaves", "flip"))], split, ["back-light", "leaves"], [1, 0])
     result.save(tmp_path)
     table = json.loads((tmp_path / "simulated-stress.json").read_bytes())
     rows = {(row["corruption"], row["strength"]): row for row in table["rows"]}
@@ -86,28 +54,28 @@ def test_a_fruit_that_is_all_but_gone_is_ignored_not_missed(split):
     assert not before.ignored.any()
 
 
-def test_images_seen_in_training_are_refused(split):
+def test_images_seen_in_training_are_refused(split, red_model):
     with pytest.raises(InputError, match="was trained on 1 of"):
-        stress_models([model(trained_on=(split.truth.images[0].content_hash,))], split)
+        stress_models([red_model(trained_on=(split.truth.images[0].content_hash,))], split)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"corruptions": ["leafs"]}, "mean 'leaves'"), ({"strengths": [float("nan")]}, "from 0 to 1")],
 )
-def test_bad_settings(split, options, message):
+def test_bad_settings(split, options, message, red_model):
     with pytest.raises(InputError, match=message):
-        stress_models([model()], split, **options)
+        stress_models([red_model()], split, **options)
 
 
-def test_images_without_fruit(split):
+def test_images_without_fruit(split, red_model):
     coco = {
         "images": [{"id": "a", "width": 320, "height": 240}],
         "annotations": [],
         "categories": [{"id": 1, "name": "fruit"}],
     }
     empty = replace(split, truth=read_truth(coco), paths=split.files[:1])
-    assert [row["false_rate"] for row in stress_models([model()], empty, ["leaves"], [1]).table.rows] == [
+    assert [row["false_rate"] for row in stress_models([red_model()], empty, ["leaves"], [1]).table.rows] == [
         1,
         1,
     ]

@@ -58,7 +58,7 @@ def suggest(
     from orchard_data.dataset import open_dataset
     from orchard_eval.curation.suggest import suggest_frames
     from orchard_eval.predict import open_model
-    from orchard_eval.report.tables import Column, Table, to_json, to_text
+    from orchard_eval.tables import Column, Table, to_json, to_text
 
     dataset = open_dataset(data)
     chosen = suggest_frames(open_model(model, data, imgsz=imgsz, device=device), dataset, count, source)
@@ -94,8 +94,8 @@ def audit(
     from orchard_eval.browse import load_suspects
     from orchard_eval.curation.audit import audit_labels
     from orchard_eval.predict import open_model
-    from orchard_eval.report.tables import Column, Table, to_json, to_text
     from orchard_eval.splits import Split
+    from orchard_eval.tables import Column, Table, to_json, to_text
 
     dataset = open_dataset(data)
     names = splits or [name for name in ("val", "test") if dataset.images(name)] or ["val"]

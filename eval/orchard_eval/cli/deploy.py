@@ -135,7 +135,7 @@ def bench(
     """Time each stage of each model on this machine, a frame at a time."""
     from orchard_eval.bench import bench_models
     from orchard_eval.report.deployment import device_table
-    from orchard_eval.report.tables import to_json, to_text
+    from orchard_eval.tables import to_json, to_text
 
     size = _parse_size(imgsz)
     results = bench_models(models, source, data=data, imgsz=size, device=device, conf=conf, frames=frames)

@@ -53,8 +53,8 @@ def explain(
     from orchard_eval.explain.comparison import explain_split, explain_subjects
     from orchard_eval.explain.subjects import Subject, find_image, fruit_by_id
     from orchard_eval.predict import open_model
-    from orchard_eval.report.tables import to_json, to_text
     from orchard_eval.splits import Split
+    from orchard_eval.tables import to_json, to_text
 
     labelled = cache(lambda: Split.of_dataset(open_dataset(data), split))  # A user's own photo needs none.
     paths = [Path(name) if Path(name).is_file() else find_image(name, labelled()) for name in images or ()]

@@ -35,10 +35,10 @@ def stress(
     from orchard_data.outputs import staged_folder
     from orchard_data.synthetic.corruptions import CORRUPTIONS
     from orchard_eval.predict import open_model
-    from orchard_eval.report.tables import to_json, to_text
     from orchard_eval.scenarios import Settings
     from orchard_eval.splits import Split
     from orchard_eval.stress import STRENGTHS, stress_models
+    from orchard_eval.tables import to_json, to_text
 
     images = Split.of_dataset(open_dataset(data), split)
     opened = [open_model(model, data, imgsz=imgsz, device=device) for model in models]

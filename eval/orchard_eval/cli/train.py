@@ -73,8 +73,8 @@ def study(
     if split not in ("val", "test"):
         raise BadParameter("must be val or test", param_hint="--split")
     require_extra("train", "torch", "ultralytics")
-    from orchard_eval.report.tables import to_text
     from orchard_eval.studies.run import run_study
+    from orchard_eval.tables import to_text
 
     result = run_study(
         name,
@@ -111,7 +111,7 @@ def models(
 
     from orchard_eval.models.sizes import measure_size
     from orchard_eval.models.variants import LISTED
-    from orchard_eval.report.tables import Column, Table, to_text
+    from orchard_eval.tables import Column, Table, to_text
 
     names = names or list(LISTED)
     sizes = {

@@ -27,13 +27,13 @@ from orchard_data.tagging.lighting import suggest_lighting
 from orchard_data.tagging.occlusion import suggest_occlusion
 from orchard_data.viewing.overlays import thumbnail
 from orchard_eval.predict import Model, bundle_faults
-from orchard_eval.report.findings import MIN_CASES
 from orchard_eval.scenarios import Settings, evaluate
 from orchard_eval.scoring.selections import SIZES_PX
 from orchard_eval.splits import Split
 
 LEAST_CONF = 0.1
 LEAST_DOUBT = 0.1  # A frame in which the model sees nothing may still hold fruit.
+MIN_FRUIT = 20  # For a scenario's missed rate to be believed.
 MARGIN = 1.0  # View pixels, for the drift of a mosaic.
 
 
@@ -101,7 +101,7 @@ def _weights(model: Model, dataset: Dataset) -> dict[str, float]:
     return {
         name.removeprefix(SUGGESTED): row.missed_rate / scores.overall.missed_rate
         for name, row in reversed(scores.rows.items())  # The user's own tags come last, and so count.
-        if row.fruit >= MIN_CASES and row.missed_rate is not None and scores.overall.missed_rate
+        if row.fruit >= MIN_FRUIT and row.missed_rate is not None and scores.overall.missed_rate
     }
 
 

@@ -20,11 +20,11 @@ from orchard_eval.explain.gradcam import GradCam, Heat, Layer
 from orchard_eval.explain.pictures import Panel, draw_heat, side_by_side
 from orchard_eval.explain.subjects import Subject, fullest_images, largest_missed
 from orchard_eval.predict import Model
-from orchard_eval.report.tables import Column, Table, save_table
 from orchard_eval.runtime.segmenter import DEFAULT_CONF
 from orchard_eval.scenarios import distinct_names
 from orchard_eval.scoring import Scores, score
 from orchard_eval.splits import Split
+from orchard_eval.tables import Column, Table, save_table
 
 MAX_SUBJECTS = 24  # In one figure.
 PANEL_SIDE_PX = 640

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from orchard_eval.report.tables import Column, Table, to_text
 from orchard_eval.runtime.timing import STAGES
+from orchard_eval.tables import Column, Table, to_text
 
 if TYPE_CHECKING:
     from orchard_eval.bench import Benchmark

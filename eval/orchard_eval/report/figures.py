@@ -67,6 +67,7 @@ def rates_figure(evaluations: Sequence[Evaluation]) -> Figure:
             axes.errorbar(points[0], height, xerr=abs(points[1:] - points[0]), fmt="o", ms=4, lw=1)
         axes.set_xlabel(rate.replace("_", " "))
         axes.set_xlim(left=0)
+        axes.locator_params("x", nbins=5)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.set_yticks(range(len(names)), [_short(name) for name in names])
     axes.invert_yaxis()

@@ -17,9 +17,9 @@ from orchard_eval.report import close_ups, figures
 from orchard_eval.report.findings import findings, worst_scenario
 from orchard_eval.report.gallery import gallery
 from orchard_eval.report.scenario_tables import comparison_tables, model_tables
-from orchard_eval.report.tables import Table, save_table
 from orchard_eval.scenarios import Evaluation, all_notes, as_json, file_name
 from orchard_eval.scoring.verdicts import FALSE_KINDS, MISSED_KINDS
+from orchard_eval.tables import Table, save_table
 
 REPORT_FILE = "report.html"
 REPORT_VERSION = 1

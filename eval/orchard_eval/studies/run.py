@@ -19,7 +19,6 @@ from orchard_eval.models.lookup import RUNS
 from orchard_eval.models.sizes import measure_size
 from orchard_eval.models.variants import find_variant
 from orchard_eval.predict import open_model
-from orchard_eval.report.tables import Table, save_table
 from orchard_eval.runtime.timing import measure
 from orchard_eval.scenarios import file_name
 from orchard_eval.scoring import read_truth, score
@@ -29,6 +28,7 @@ from orchard_eval.studies.folds import make_folds, truth_of
 from orchard_eval.studies.plots import save_plots
 from orchard_eval.studies.summary import Entrant, accuracy_table, scenario_table, verdict_table
 from orchard_eval.studies.trials import Trial, carry_out_here, carry_out_on_ray
+from orchard_eval.tables import Table, save_table
 from orchard_eval.training.job import HISTORY_FILE, Job, Material
 from orchard_eval.training.recipes import make_recipe
 from orchard_eval.training.starting_weights import find_weights

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.stats import ttest_ind_from_stats
 
 from orchard_eval.models.sizes import Size
-from orchard_eval.report.tables import Column, Table
 from orchard_eval.scoring import Row, Scores
+from orchard_eval.tables import Column, Table
 
 SIGNIFICANCE = 0.05
 FIGURES = {"precision": "P", "recall": "R", "ap50": "AP50", "ap75": "AP75", "ap": "AP50:95"}
