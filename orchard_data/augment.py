@@ -62,7 +62,8 @@ def augment(
     def run(name: str, **arguments: object) -> Any:
         nonlocal image
         transform = _transform(name, **arguments)
-        transform.set_random_seed(random.getrandbits(32))
+        if arguments:  # A flip has nothing to draw.
+            transform.set_random_seed(random.getrandbits(32))
         image = transform(image=image)["image"]
         return transform.get_applied_params()
 

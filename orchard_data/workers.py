@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
-from itertools import islice
+from itertools import chain, islice
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
@@ -24,9 +25,11 @@ from orchard_data.errors import InputError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+Stages = Generator[None, None, Result]
 
 JOBS_WORTH_A_PROCESS = 32
-LARGEST_BATCH = 32
+LARGEST_BATCH = 24
+GC_THRESHOLD = 100_000  # A label file is thousands of tuples, none in a cycle.
 WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -47,17 +50,24 @@ class Workers(ExitStack):
     def __enter__(self) -> Self:
         return self
 
-    def map(
-        self, function: Callable[[Job], Result], jobs: Iterable[Job], label: str, total: int | None = None
+    def map(self, function: Callable[[Job], Result], jobs: Iterable[Job], label: str) -> Iterator[Result]:
+        """Yield the results in order."""
+        jobs = list(jobs)
+        return self.map_staged(partial(_one_stage, function), jobs, label, len(jobs))
+
+    def map_staged(
+        self, stages: Callable[[Job], Stages[Result]], jobs: Iterable[Job], label: str, total: int
     ) -> Iterator[Result]:
-        """Yield the results in order. Given their `total`, jobs are drawn only as workers come free."""
-        if total is None:
-            jobs = list(jobs)
-            total = len(jobs)
-        results = (
-            self._spread(function, iter(jobs), total) if self._wanted_for(total) else map(function, jobs)
-        )
-        return progress(results, label, total)
+        """`map` for a generator that yields between its stages. Jobs are drawn only as workers come free.
+
+        A batch takes each stage together: pixels flush Python out of the processor's caches, and
+        alternating with them image by image makes it a third slower.
+        """
+        wanted, waiting = self._wanted_for(total), iter(jobs)
+        size = min(LARGEST_BATCH, total // (16 * self.count) + 1)
+        batches = iter(lambda: list(islice(waiting, size)), [])
+        run = partial(_run_batch, stages)
+        return progress(chain.from_iterable((self._spread if wanted else map)(run, batches)), label, total)
 
     def preload(self, module: str) -> None:
         """Have idle workers import a slow module while this process does something else."""
@@ -80,16 +90,15 @@ class Workers(ExitStack):
         self.callback(pool.shutdown, kill_workers=True)
         return pool
 
-    def _spread(self, function: Callable[[Job], Result], jobs: Iterator[Job], total: int) -> Iterator[Result]:
-        size = min(LARGEST_BATCH, total // (16 * self.count) + 1)
-        pending: deque[Future[list[Result]]] = deque()
+    def _spread(self, function: Callable[[Job], Result], jobs: Iterator[Job]) -> Iterator[Result]:
+        pending: deque[Future[Result]] = deque()
         try:
-            while batch := list(islice(jobs, size)):
-                pending.append(self._pool.submit(_run_batch, function, batch))
+            for job in jobs:
+                pending.append(self._pool.submit(function, job))
                 if len(pending) > 4 * self.count:
-                    yield from pending.popleft().result()
+                    yield pending.popleft().result()
             while pending:
-                yield from pending.popleft().result()
+                yield pending.popleft().result()
         except BrokenExecutor:
             remedy = "Memory may have run out: try fewer with --workers."
             raise InputError("a worker process", "stopped without a result", remedy) from None
@@ -120,6 +129,7 @@ def _start_worker(lifeline: Connection) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl+C, and stops us.
+    gc.set_threshold(GC_THRESHOLD)
     threading.Thread(target=exit_with_parent, daemon=True).start()
     sys.meta_path.insert(0, _HeavyImportBlocker())
 
@@ -128,5 +138,18 @@ def _import(module: str) -> None:
     import_module(module)
 
 
-def _run_batch(function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
-    return [function(job) for job in jobs]
+def _one_stage(function: Callable[[Job], Result], job: Job) -> Stages[Result]:
+    yield
+    return function(job)
+
+
+def _run_batch(stages: Callable[[Job], Stages[Result]], jobs: Sequence[Job]) -> list[Result]:
+    running = [stages(job) for job in jobs]
+    results: dict[int, Result] = {}
+    while len(results) < len(jobs):
+        for index, job in enumerate(running):
+            try:
+                next(job)
+            except StopIteration as end:
+                results.setdefault(index, end.value)
+    return [results[index] for index in range(len(jobs))]

@@ -19,7 +19,7 @@ from orchard_data.errors import InputError
 from orchard_data.images import decode_checked
 from orchard_data.quality.signature import Signature, sign
 from orchard_data.sources.folders import Entry, load_entry
-from orchard_data.workers import Workers
+from orchard_data.workers import Stages, Workers
 
 MIN_SIDE_PX = 10  # Ultralytics passes over anything smaller.
 
@@ -45,7 +45,9 @@ def inspect_all(inputs: Sequence[Input], cache: Cache, workers: Workers) -> list
         index: decode(packed) for index, found in enumerate(inputs) if (packed := cache.get(found.key))
     }
     new = [index for index in range(len(inputs)) if index not in results]
-    outcomes = workers.map(_inspect, [inputs[index].entry for index in new], "Reading images")
+    outcomes = workers.map_staged(
+        _inspect, (inputs[index].entry for index in new), "Reading images", len(new)
+    )
     for outcome, index in zip(outcomes, new, strict=True):
         if isinstance(outcome, InputError):
             results[index] = outcome
@@ -56,11 +58,12 @@ def inspect_all(inputs: Sequence[Input], cache: Cache, workers: Workers) -> list
     return [results[index] for index in range(len(inputs))]
 
 
-def _inspect(entry: Entry) -> tuple[bytes, bytes] | InputError:
+def _inspect(entry: Entry) -> Stages[tuple[bytes, bytes] | InputError]:
     """Return the facts and the labels, packed. A fault is returned too, so that one run names them all."""
     try:
         sample, content = load_entry(entry)
-        grey = decode_checked(content, entry.path, grey=True)
+        yield
+        signature = sign(decode_checked(content, entry.path, grey=True))
     except InputError as error:
         return error
     except OSError as error:
@@ -71,10 +74,11 @@ def _inspect(entry: Entry) -> tuple[bytes, bytes] | InputError:
         return InputError(
             entry.path, f"is under {MIN_SIDE_PX} pixels on a side", "Move it out of the source."
         )
+    yield
     fruit = sample.instances
     facts = Facts(
         content_hash(content),
-        sign(grey),
+        signature,
         sample.labelled,
         sample.unreviewed,
         [one.label for one in fruit],

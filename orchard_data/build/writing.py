@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -25,7 +25,7 @@ from orchard_data.images import decode_checked, encode_jpeg
 from orchard_data.outputs import carry_over
 from orchard_data.records import Sample
 from orchard_data.truth import encode_annotations, image_fields
-from orchard_data.workers import Workers
+from orchard_data.workers import Stages, Workers
 
 if TYPE_CHECKING:
     from orchard_data.config import AugmentSettings
@@ -85,7 +85,7 @@ def write_all(
             results[index] = done.images
     new = [index for index in range(len(jobs)) if index not in results]
     tasks = ((jobs[index], cache.attachment(jobs[index].input.key)) for index in new)
-    outcomes = workers.map(partial(_write, recipe, staging), tasks, "Writing images", len(new))
+    outcomes = workers.map_staged(partial(_write, recipe, staging), tasks, "Writing images", len(new))
     for packed, index in zip(outcomes, new, strict=True):
         cache.put(keys[index], packed)
         results[index] = decode(packed).images
@@ -105,14 +105,31 @@ def _stamps(root: Path, images: Sequence[Written]) -> str:
     return file_stamps(f"{root}/{name}" for written in images for name in written.files)
 
 
-def _write(recipe: Recipe, root: Path, task: tuple[Job, bytes]) -> bytes:
+def _write(recipe: Recipe, root: Path, task: tuple[Job, bytes]) -> Stages[bytes]:
     job, parcel = task
-    entry = job.input.entry
-    sample, content = unpack_sample(parcel, entry, job.classes), read_content(entry)
-    if content_hash(content) != job.content_hash:
-        raise InputError(entry.path, "changed during the build", "Build again.")
-    save = partial(_save, root, job.split, recipe.class_ids)
+    sample = unpack_sample(parcel, job.input.entry, job.classes)
+    yield
+    pictures = list(_write_pixels(recipe, root, job, sample))
+    yield
+    images = [_write_labels(recipe, root, job.split, picture) for picture in pictures]
+    return pack(_Done(images, _stamps(root, images)))
 
+
+class _Picture(NamedTuple):
+    name: str
+    file_hash: str
+    sample: Sample
+    operations: tuple[str, ...] = ()
+
+
+def _write_pixels(recipe: Recipe, root: Path, job: Job, sample: Sample) -> Iterator[_Picture]:
+    def save(name: str, content: bytes, known_hash: str = "") -> tuple[str, str]:
+        (root / image_folder(job.split) / name).write_bytes(content)
+        return name, known_hash or content_hash(content)
+
+    entry = job.input.entry
+    if content_hash(content := read_content(entry)) != job.content_hash:
+        raise InputError(entry.path, "changed during the build", "Build again.")
     training = job.split == "train"
     blanking = training and bool(sample.ignored)
     copying = training and recipe.augment.copies > 0
@@ -121,41 +138,32 @@ def _write(recipe: Recipe, root: Path, task: tuple[Job, bytes]) -> bytes:
         image = decode_checked(content, entry.path)
     if blanking:
         blank_ignored(image, sample)
-    images = [save(job.stem + (suffix or ".jpg"), content if suffix else encode_jpeg(image), sample)]
+    if suffix:
+        yield _Picture(*save(job.stem + suffix, content, job.content_hash), sample)
+    else:
+        yield _Picture(*save(f"{job.stem}.jpg", encode_jpeg(image)), sample)
     if copying:
         from orchard_data.augment import make_copies  # Slow to import, and most rebuilds never need it.
 
         sample = replace(sample, frame=replace(sample.frame, capture=None))  # Depth does not follow a warp.
         copies = make_copies(image, sample, recipe.augment, f"{recipe.seed} {job.content_hash}")
         for number, copy in enumerate(copies, 1):
-            stem = copy_stem(job.stem, number)
-            images.append(save(f"{stem}.jpg", encode_jpeg(copy.image), copy.sample, copy.operations))
-            if recipe.augment.labelme:
-                record = to_labelme(copy.sample, f"../{images[-1].files[0]}")
-                images[-1].files.append(f"{LABELME_FOLDER}/{stem}.json")
-                (root / images[-1].files[-1]).write_bytes(msgspec.json.encode(record))
-    return pack(_Done(images, _stamps(root, images)))
+            name = f"{copy_stem(job.stem, number)}.jpg"
+            yield _Picture(*save(name, encode_jpeg(copy.image)), copy.sample, copy.operations)
 
 
-def _save(
-    root: Path,
-    split: str,
-    class_ids: Mapping[str, int],
-    name: str,
-    content: bytes,
-    sample: Sample,
-    operations: tuple[str, ...] = (),
-) -> Written:
-    rows = to_rows(sample, class_ids).encode()
-    files = [f"{image_folder(split)}/{name}", f"{label_folder(split)}/{posixpath.splitext(name)[0]}.txt"]
-    for file, data in zip(files, (content, rows), strict=True):
-        (root / file).write_bytes(data)
-    annotations = to_annotations(sample, class_ids)
+def _write_labels(recipe: Recipe, root: Path, split: str, picture: _Picture) -> Written:
+    name, file_hash, sample, operations = picture
+    stem, rows = posixpath.splitext(name)[0], to_rows(sample, recipe.class_ids).encode()
+    files = [f"{image_folder(split)}/{name}", f"{label_folder(split)}/{stem}.txt"]
+    (root / files[-1]).write_bytes(rows)
+    if operations and recipe.augment.labelme:
+        files.append(f"{LABELME_FOLDER}/{stem}.json")
+        (root / files[-1]).write_bytes(msgspec.json.encode(to_labelme(sample, f"../{files[0]}")))
+    annotations = to_annotations(sample, recipe.class_ids)
     for annotation, distance in zip(annotations, fruit_distances_m(sample), strict=False):
         if distance is not None:
             annotation["distance_m"] = distance
     coco_image, encoded = image_fields(name, sample), encode_annotations(annotations)
     label_hash = content_hash(rows + encoded + msgspec.json.encode(tag_fields(sample.tags)))
-    return Written(
-        files, content_hash(content), label_hash, len(sample.instances), operations, coco_image, encoded
-    )
+    return Written(files, file_hash, label_hash, len(sample.instances), operations, coco_image, encoded)

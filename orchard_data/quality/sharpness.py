@@ -50,8 +50,10 @@ def measure_sharpness(grey: Image) -> float:
     chosen = np.argsort(contrast, kind="stable")[-_PATCHES:]
     patches = cells[np.divmod(chosen, columns)].astype(np.float32)
     patches -= (patches @ _MEAN @ _MEAN)[:, None, None]
-    spectra = _DOWN @ (patches @ _ACROSS).view(np.complex64)
-    power = (np.abs(spectra) ** 2).mean(axis=0).ravel()
+    # Each transform is one product over all the patches: row, then patch, then frequency.
+    across = (patches.swapaxes(0, 1).reshape(-1, _SIDE) @ _ACROSS).view(np.complex64)
+    spectra = (_DOWN @ across.reshape(_SIDE, -1)).reshape(_SIDE, len(patches), -1)
+    power = (spectra.real**2 + spectra.imag**2).mean(axis=1).ravel()
 
     noise = np.sort(power[_NOISE])[len(_NOISE) // 4]
     fine = np.maximum(_FINE @ power - noise, 0) + _ROUNDING_POWER

@@ -46,7 +46,7 @@ class RenderedSample:
     images: tuple[Path, ...]  # The names of faulty frames end in -blurred or -repeated.
 
 
-def render_sample(out: Path, *, count: int = 160, seed: int = 0) -> RenderedSample:
+def render_sample(out: Path, *, count: int = 200, seed: int = 0) -> RenderedSample:
     """Render `count` labelled images. The same seed gives the same bytes; a greater count adds more."""
     names = []
     with staged_folder(out, "sample") as folder:

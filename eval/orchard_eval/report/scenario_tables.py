@@ -115,6 +115,8 @@ def _precisions(evaluation: Evaluation, rows: Sequence[Row]) -> Table:
         for shape in ("box", "mask")
         for key, heading in _PRECISIONS.items()
     ]
+    if _has_classes(evaluation):
+        columns.append(Column("mask_ap50_any_class", "AP50", ".1f", 100, group="any class"))
     title = f"{evaluation.name}: precision, recall and AP by class, in %; AP alone is AP50:95"
     return Table(title, [_SCENARIO, *columns], _lines(rows))
 

@@ -160,7 +160,7 @@ def test_a_full_disk_leaves_the_earlier_build(captures, contents, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(writing, "_save", full)
+    monkeypatch.setattr(writing, "_write_labels", full)
     with pytest.raises(OSError, match="No space"):
         build(seed=1)
     assert contents("out") == before
