@@ -20,7 +20,8 @@ RARE_COUNT = 2
 
 
 def check_sources(project: Project) -> list[Finding]:
-    findings, entries = [], []
+    findings: list[Finding] = []
+    entries = []
     for folder in project.folders:
         if folder.path.is_dir():  # Recordings may be yet to be ingested.
             survey = survey_source(

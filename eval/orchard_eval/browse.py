@@ -101,7 +101,7 @@ def _samples(
         )
 
 
-def _by_image(entries: Iterable[Entry]) -> dict[object, list[Entry]]:
+def _by_image(entries: Iterable[Entry]) -> dict[int | str, list[Entry]]:
     found = defaultdict(list)
     for entry in entries:
         found[entry.image.id].append(entry)

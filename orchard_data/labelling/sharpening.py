@@ -34,7 +34,7 @@ class Patch:
 
     def inside(self, box_xyxy: Box) -> Mask:
         left, top, right, bottom = np.subtract(box_xyxy, self.offset_xy * 2)
-        y, x = (centres + 0.5 for centres in np.indices(self.logits.shape, sparse=True))
+        y, x = np.arange(len(self.logits))[:, None] + 0.5, np.arange(self.logits.shape[1]) + 0.5
         return (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
 
 

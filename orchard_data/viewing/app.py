@@ -9,7 +9,6 @@ import signal
 import socket
 import time
 import webbrowser
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -76,7 +75,7 @@ def new_collection(name: str) -> Any:
     return collection
 
 
-def region(mask: Mapping[str, Any], label: str, **fields: object) -> Any:
+def region(mask: dict[str, Any], label: str, **fields: object) -> Any:
     """Return a COCO mask as a FiftyOne detection, whose own mask spans just its box."""
     height, width = mask["size"]
     left, top, box_width, box_height = map(int, rle.to_bbox(mask))

@@ -21,9 +21,8 @@ from orchard_data.quality.blur import is_blurred
 from orchard_data.quality.layout import Layout
 from orchard_data.quality.overlap import find_overlaps
 from orchard_data.quality.signature import Signature, sign
-from orchard_data.scenarios import FRUIT_SCENARIOS, IMAGE_SCENARIOS, SUGGESTED
+from orchard_data.scenarios import FRUIT_SCENARIOS, SUGGESTED
 from orchard_data.sources.folders import Entry, load_entry, survey_source
-from orchard_data.tagging.lighting import suggest_lighting
 from orchard_data.tagging.occlusion import suggest_occlusion
 from orchard_data.viewing.overlays import thumbnail
 from orchard_eval.predict import Model, bundle_faults
@@ -109,8 +108,6 @@ def _judge(
     model: Model, path: Path, image: Image, tags: Mapping[str, bool], weights: Mapping[str, float]
 ) -> Suggestion:
     detections = model.segmenter(image, LEAST_CONF)
-    if not tags.keys() & set(IMAGE_SCENARIOS):
-        tags = {**suggest_lighting(image), **tags}
     covers: list[dict[str, bool]] = [{} for _ in detections]
     if weights.keys() & set(FRUIT_SCENARIOS):
         covers = suggest_occlusion(image, [outline_from_mask(one.mask, one.offset_xy) for one in detections])

@@ -1,0 +1,92 @@
+"""Time `orchard-eval predict` beside Ultralytics, whole process, on every back end that both have.
+
+    python benchmarks/predict.py WEIGHTS.pt IMAGE_DIR DATA_YAML [--repeats 2]
+
+Both sides use every core, keep detections from confidence 0.25, and write full-size masks as COCO results.
+DATA_YAML calibrates INT8, and its val split checks each of our exports.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from timing import EVAL, best_in_turn, timed
+
+CONF = 0.25
+OURS = {
+    "onnx": ["--format=onnx"],
+    "openvino float32": ["--format=openvino", "--float32"],
+    "openvino": ["--format=openvino"],
+    "openvino int8": ["--format=openvino", "--int8"],
+}
+
+
+def stock(weights):
+    sys.modules["openvino_telemetry"] = None
+    import orchard_eval.models.offline  # noqa: F401
+
+    from ultralytics import YOLO
+
+    return YOLO(weights, task="segment")
+
+
+def predict_stock(weights, folder, out, imgsz):
+    """Print the median milliseconds of pre- plus post-processing."""
+    model, rows, around = stock(weights), [], []
+    import torch
+    from pycocotools.mask import encode
+
+    model.add_callback("on_predict_start", lambda _: torch.set_num_threads(os.cpu_count()))
+    options = {"imgsz": int(imgsz), "conf": CONF, "retina_masks": True, "stream": True, "verbose": False}
+    for number, found in enumerate(model.predict(folder, **options), 1):
+        around.append(found.speed["preprocess"] + found.speed["postprocess"])
+        masks = encode(found.masks.data.byte().permute(1, 2, 0).numpy().copy("F")) if found.masks else []
+        for mask, box, score in zip(masks, found.boxes.xywh.tolist(), found.boxes.conf.tolist(), strict=True):
+            mask["counts"] = mask["counts"].decode()
+            rows.append({"image_id": number, "segmentation": mask, "bbox": box, "score": score})
+    Path(out).write_text(json.dumps(rows))
+    print(statistics.median(around))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for name in ("weights", "images", "data"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--imgsz", type=int, default=640)
+    parser.add_argument("--repeats", type=int, default=2)
+    given = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        weights, size = Path(shutil.copy(given.weights, scratch)), f"--imgsz={given.imgsz}"
+        peers = {"pt": weights}
+        for kind, options in ("onnx", {"simplify": False}), ("openvino", {}):
+            peers[kind] = stock(weights).export(format=kind, imgsz=given.imgsz, **options)
+        ours, losses = {"pt": weights}, {}
+        for name, options in OURS.items():
+            ours[name] = Path(scratch, name)
+            export = ("export", "--model", weights, size, "--data", given.data, "--out", ours[name], "--json")
+            losses[name] = 100 * json.loads(timed(EVAL, *export, *options)[1])["scenarios"][0]["loss"]
+
+        peer, predict = (sys.executable, __file__, "--stock"), (EVAL, "predict", size, f"--conf={CONF}")
+        commands = {
+            f"Ultralytics {name}": (*peer, path, given.images, Path(scratch, "stock.json"), given.imgsz)
+            for name, path in peers.items()
+        } | {
+            name: (*predict, "--model", path, "--source", given.images, "--out", Path(scratch, "ours.json"))
+            for name, path in ours.items()
+        }
+        results = best_in_turn(commands, given.repeats)
+        bench = ("bench", "--model", ours["openvino"], "--source", given.images, f"--conf={CONF}")
+        print(timed(EVAL, *bench)[1])
+    for name, (seconds, printed) in results.items():
+        note = f"pre + post {float(printed.split()[-1]):.1f} ms" if name.startswith("Ultralytics") else ""
+        note += f"loses {losses[name]:.2f} points of mask AP50" if name in losses else ""
+        print(f"{name:22} {seconds:5.1f} s  {results['Ultralytics pt'][0] / seconds:4.1f}x  {note}")
+
+
+if __name__ == "__main__":
+    predict_stock(*sys.argv[2:]) if sys.argv[1:2] == ["--stock"] else main()
