@@ -25,5 +25,5 @@ lint: .venv/installed-dev
 	$(PYTHON) -m venv .venv
 
 .venv/installed-%: pyproject.toml | .venv/pyvenv.cfg
-	"$(BIN)/python" -m pip install --quiet --editable ".[$*]"
+	"$(BIN)/python" -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@
