@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -16,7 +16,7 @@ from orchard_data.console import log, progress
 from orchard_data.errors import InputError, require_extra
 from orchard_data.images import Image
 from orchard_data.outputs import write_atomic
-from orchard_data.pipeline import map_ahead
+from orchard_data.pipeline import Item, Result, map_ahead
 from orchard_eval.inputs import Input
 from orchard_eval.models.description import ModelDescription, read_description
 from orchard_eval.models.lookup import resolve_model
@@ -166,9 +166,16 @@ def predict_frames(
     limit: int | None = None,
 ) -> Iterator[Prediction]:
     """Yield a prediction for each frame, in order. Later frames are decoded while the network runs."""
-    streams = model.segmenter.backend.streams
-    decoded = map_ahead(lambda frame: (frame, frame.read_colour()), frames, streams)
-    return map_ahead(lambda job: predict_frame(model, *job, conf, nms_iou, limit), decoded, streams)
+    decoded = map_ahead(lambda frame: (frame, frame.read_colour()), frames, model.segmenter.backend.streams)
+    return map_on(model, lambda job: predict_frame(model, *job, conf, nms_iou, limit), decoded)
+
+
+def map_on(
+    model: Model | None, function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
+    """Run work that calls the model on as many threads as it takes. Torch is slower off its first thread."""
+    streams = model.segmenter.backend.streams if model else 1
+    return map_ahead(function, items, streams) if streams > 1 else map(function, items)
 
 
 def predict_images(

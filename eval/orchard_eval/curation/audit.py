@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from orchard_data.console import progress
 from orchard_data.images import Image, read_image
-from orchard_data.pipeline import map_ahead
-from orchard_eval.predict import Model, bundle_faults, to_rows
+from orchard_eval.predict import Model, bundle_faults, map_on, to_rows
 from orchard_eval.runtime import Detection
 from orchard_eval.scoring.regions import Id, Rle
 from orchard_eval.splits import Split
@@ -58,7 +57,7 @@ def _audit_split(model: Model, split: Split) -> Iterator[Suspect]:
 
     jobs = zip(split.files, split.truth.fruit.by_image(len(split.files)), strict=True)
     with bundle_faults():
-        results = map_ahead(audit, jobs, model.segmenter.backend.streams)
+        results = map_on(model, audit, jobs)
         for suspects in progress(results, f"Auditing {split.name}", len(split.files)):
             yield from suspects
 

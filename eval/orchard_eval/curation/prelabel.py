@@ -14,12 +14,11 @@ from orchard_data.errors import InputError, InputErrors
 from orchard_data.geometry import overlap_iou
 from orchard_data.images import Image, decode_checked
 from orchard_data.labelling.outlines import editable_outline, with_proposed_class
-from orchard_data.pipeline import map_ahead
 from orchard_data.records import Instance, Sample
 from orchard_data.sources.copying import label_writer
 from orchard_data.sources.folders import Entry, load_entry, survey_source
 from orchard_eval.curation.carrying import carry
-from orchard_eval.predict import Model, bundle_faults
+from orchard_eval.predict import Model, bundle_faults, map_on
 
 DEFAULT_CONF = 0.35  # Lower than for scoring: deleting an outline is quicker than drawing one.
 SAME_FRUIT_IOU = 0.3
@@ -70,7 +69,7 @@ def prelabel_source(
     with label_writer(source, out, entries) as writer, bundle_faults():
         due = [entry for entry in entries if not entry.labels and not writer.is_done(entry)]
         due = [entry for entry in due if not carrying or entry.source in neighbours]
-        results = map_ahead(label, due, model.segmenter.backend.streams if model else 1)
+        results = map_on(model, label, due)
         for result, entry in zip(progress(results, "Labelling", len(due)), due, strict=True):
             if isinstance(result, InputError):
                 faults.append(result)

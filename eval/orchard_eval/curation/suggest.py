@@ -25,7 +25,7 @@ from orchard_data.scenarios import FRUIT_SCENARIOS, SUGGESTED
 from orchard_data.sources.folders import Entry, load_entry, survey_source
 from orchard_data.tagging.occlusion import suggest_occlusion
 from orchard_data.viewing.overlays import thumbnail
-from orchard_eval.predict import Model, bundle_faults
+from orchard_eval.predict import Model, bundle_faults, map_on
 from orchard_eval.scenarios import Settings, evaluate
 from orchard_eval.scoring.selections import SIZES_PX
 from orchard_eval.splits import Split
@@ -78,7 +78,7 @@ def suggest_frames(
         return _Seen(_judge(model, entry.path, image, sample.tags, weights), signature, _colours(image))
 
     with bundle_faults():
-        looks = map_ahead(look, entries, model.segmenter.backend.streams)
+        looks = map_on(model, look, entries)
         seen = list(filter(None, progress(looks, "Looking", len(entries))))
     held_out = [path for split in ("val", "test", *BLURRED_SPLITS) for path in dataset.images(split)]
     signed = map_ahead(lambda path: sign(read_image(path)), held_out if seen else [], 2)

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
+
 import torch
 
 from orchard_data.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -17,3 +22,11 @@ def pick_device(name: str | None) -> torch.device:
     if wanted not in present:
         raise InputError(f"--device {name}", "is not on this machine", f"Choose from: {', '.join(present)}.")
     return torch.device(wanted)
+
+
+def keep_freed_memory() -> None:
+    """By default glibc gives each pass's large tensors back to the kernel, and faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

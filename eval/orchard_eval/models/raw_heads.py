@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from orchard_eval.models.devices import keep_freed_memory
 from orchard_eval.models.network import fold_network
 from orchard_eval.runtime.backends import Backend
 
@@ -65,12 +66,21 @@ def _merge_upsampling(proto: Proto) -> None:
     before.out_channels += 1
     constant = proto.cv1.act(before.bias.new_ones(1))
     taps = torch.cat([upsample.weight, (upsample.bias / constant)[None, :, None, None].expand(1, -1, 2, 2)])
-    merged = nn.ConvTranspose2d(
-        before.out_channels, after.out_channels, 4, stride=2, padding=1, device="meta"
+    kernel = nn.functional.conv2d(taps, after.weight, padding=2)
+    # The 4x4 is a plain 2x2 for each pixel of an output block. INT8 back ends leave a transposed one in float.
+    blocks = (
+        kernel.unflatten(3, (2, 2)).unflatten(2, (2, 2)).flip(2, 4).permute(1, 3, 5, 0, 2, 4).flatten(0, 2)
     )
-    merged.weight = nn.Parameter(nn.functional.conv2d(taps, after.weight, padding=2), False)
-    merged.bias = after.bias
+    merged = nn.Conv2d(before.out_channels, len(blocks), 2, padding=1, device="meta")
+    merged.weight = nn.Parameter(blocks.contiguous(), False)
+    merged.bias = nn.Parameter(after.bias.repeat_interleave(4), False)
     proto.upsample, proto.cv2.conv = nn.Identity(), merged
+    proto.cv3 = nn.Sequential(nn.PixelShuffle(2), proto.cv3, _WithoutRim())
+
+
+class _WithoutRim(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps[:, :, 1:-1, 1:-1]
 
 
 class TorchBackend(Backend):
@@ -78,6 +88,7 @@ class TorchBackend(Backend):
     precision = "float32"
 
     def __init__(self, network: SegmentationModel, device: torch.device) -> None:
+        keep_freed_memory()
         self.device = device
         self.gpu = device.index if device.type == "cuda" else None
         self.network = RawHeads(network, device.type == "cpu").to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

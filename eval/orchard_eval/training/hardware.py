@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import platform
 from copy import deepcopy
 from typing import Any, cast
 
@@ -12,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from orchard_data.console import log
+from orchard_eval.models.devices import keep_freed_memory
 from orchard_eval.training.objectives import YoloOutputs
 from orchard_eval.training.recipes import Recipe
 
@@ -19,8 +18,6 @@ MEMORY_SHARE = 0.8
 PROBE_SIDE = 64
 BACKWARD_OVERHEAD = 1.6  # Gradients, the loss and fragmentation, on top of what the forward pass keeps.
 MASK_RCNN_BYTES_PER_PIXEL = 4000
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def compute_dtype(device: torch.device, recipe: Recipe) -> torch.dtype:
@@ -36,11 +33,8 @@ def prepare(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
-    elif platform.libc_ver()[0] == "glibc":
-        # By default each step's large tensors go back to the kernel, and are faulted in again by the page.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    else:
+        keep_freed_memory()
 
 
 def images_that_fit(network: nn.Module | None, recipe: Recipe, device: torch.device, share: float) -> int:

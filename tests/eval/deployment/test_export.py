@@ -26,7 +26,19 @@ from orchard_eval.scenarios import evaluate_model
 
 # A new operator must first be looked up in the lists of TensorRT 8.2 and the RK3588.
 PLAIN_OPERATORS = {
-    *("Conv", "ConvTranspose", "Sigmoid", "Mul", "Add", "Concat", "Split", "MaxPool", "Resize", "Relu"),
+    *(
+        "Conv",
+        "ConvTranspose",
+        "DepthToSpace",
+        "Sigmoid",
+        "Mul",
+        "Add",
+        "Concat",
+        "Split",
+        "MaxPool",
+        "Resize",
+        "Relu",
+    ),
     *("Constant", "Identity", "Reshape", "Transpose", "AveragePool", "ReduceMean", "MatMul", "Softmax"),
     *(
         "InstanceNormalization",
