@@ -67,7 +67,7 @@ def _merge_upsampling(proto: Proto) -> None:
     constant = proto.cv1.act(before.bias.new_ones(1))
     taps = torch.cat([upsample.weight, (upsample.bias / constant)[None, :, None, None].expand(1, -1, 2, 2)])
     kernel = nn.functional.conv2d(taps, after.weight, padding=2)
-    # The 4x4 is a plain 2x2 for each pixel of an output block. INT8 back ends leave a transposed one in float.
+    # The 4x4 is a plain 2x2 for each pixel of an output block. OpenVINO leaves a transposed one in float.
     blocks = (
         kernel.unflatten(3, (2, 2)).unflatten(2, (2, 2)).flip(2, 4).permute(1, 3, 5, 0, 2, 4).flatten(0, 2)
     )
