@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 from pycocotools import mask as rle
+from threadpoolctl import threadpool_limits
 
 from orchard_data.console import log, progress
 from orchard_data.errors import InputError, require_extra
@@ -188,7 +189,8 @@ def predict_images(
     """Return COCO results, with the images numbered from 1 in the order given."""
     predictions = predict_frames(model, map(Input.of_file, paths), conf, nms_iou, limit)
     numbered = enumerate(progress(predictions, "Predicting", len(paths)), 1)
-    return [row for number, found in numbered for row in rows_of(found, model, number)]
+    with threadpool_limits(1, "blas"):  # Its idle threads would spin on the network's cores.
+        return [row for number, found in numbered for row in rows_of(found, model, number)]
 
 
 def write_results(model: Model, predictions: Iterable[Prediction], out: Path) -> tuple[int, int]:

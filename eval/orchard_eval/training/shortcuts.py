@@ -31,7 +31,10 @@ def _upsample_and_convolve(upsample: nn.ConvTranspose2d, conv: nn.Conv2d, featur
         taps = torch.einsum("oiyx,i->oyx", conv.weight, upsample.bias)[:, None]
         bias = conv2d(taps.new_ones(1, 1, 2 * height, 2 * width), taps, padding=1)
     output = conv_transpose2d(features, kernel, stride=2, padding=1)
-    return output + bias.to(output.dtype, memory_format=torch.channels_last)
+    # Added in the order of memory, or summing its gradient over the batch takes 3% of the step.
+    return (output.permute(0, 2, 3, 1) + bias.permute(0, 2, 3, 1).to(output.dtype).contiguous()).permute(
+        0, 3, 1, 2
+    )
 
 
 def _pack_gradient(_module: nn.Module, _inputs: object, output: Tensor) -> None:
