@@ -12,10 +12,8 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,6 +25,7 @@ from orchard_data.sources.alignment import Depth
 from orchard_data.sources.frames_csv import FRAMES_CSV, read_frames
 from orchard_data.synthetic.recording import write_recording
 from orchard_data.synthetic.scene import render_scene
+from timing import DATA, timed
 
 WIDTH, HEIGHT = 640, 480
 PIXELS_A_FRAME = 12  # 0.3 m/s at one metre from the trees.
@@ -63,25 +62,18 @@ def drive(count: int, photos: Path | None) -> Iterator[tuple[Image, Depth]]:
         yield colour, depth.astype(np.uint16)
 
 
-def seconds(*command: object) -> float:
-    start = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
-    return time.perf_counter() - start
-
-
 def measure(recording: Path, peer: bool) -> None:
-    program = Path(sys.executable).with_name("orchard-data")
     for options in [], ["--keep-all"]:
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder, "frames")
-            took = seconds(program, "ingest", recording, "--out", out, *options)
+            took, _ = timed(DATA, "ingest", recording, "--out", out, *options)
             rows = read_frames(out / FRAMES_CSV) or []
         kept = sum(bool(row.image) for row in rows)
         rate = f"{len(rows) / took:5.0f} frames/s"
         print(f"{recording.name} {' '.join(options):11} {rate}, {kept} of {len(rows)} kept")
     if peer:
         with tempfile.TemporaryDirectory() as folder:
-            took = seconds(sys.executable, "-c", PEER, recording, folder)
+            took, _ = timed(sys.executable, "-c", PEER, recording, folder)
             written = len(list(Path(folder).glob("colour*")))
         print(f"{recording.name} {'SDK script':11} {written / took:5.0f} frames/s, {written} written")
 

@@ -12,9 +12,6 @@ at twice that number. A fault is found if a suspect covers 30% of it, or it 30% 
 import argparse
 import json
 import shutil
-import subprocess
-import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,6 +27,7 @@ from orchard_data.sources.folders import load_entry, scan_source
 from orchard_eval.curation.audit import look_twice, suspects_in
 from orchard_eval.predict import open_model
 from orchard_eval.splits import Split
+from timing import DATA, timed
 
 
 def prompt(outline, kind, rng):
@@ -58,10 +56,7 @@ def boxes(folder, only, kinds):
                     for index, fruit in enumerate(sample.instances)
                 ]
                 image.with_suffix(".json").write_text(json.dumps({"imagePath": image.name, "shapes": shapes}))
-            start = time.perf_counter()
-            command = [Path(sys.executable).with_name("orchard-data"), "label", source, "--out", out]
-            subprocess.run([*command, "--from-boxes"], check=True, capture_output=True)
-            seconds = (time.perf_counter() - start) / len(samples)
+            seconds = timed(DATA, "label", source, "--from-boxes", "--out", out)[0] / len(samples)
             for sample, entry in zip(samples, scan_source(out), strict=True):
                 made = {int(fruit.label): fruit.outline for fruit in load_entry(entry)[0].instances}
                 for index, fruit in enumerate(sample.instances):

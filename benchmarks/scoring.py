@@ -13,11 +13,11 @@ import argparse
 import contextlib
 import io
 import json
-import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
+
+from timing import EVAL, timed
 
 SIDE = 640
 TAGS = ("front-light", "back-light", "rain", "dusk")
@@ -110,12 +110,8 @@ def run_peer(tool: str, folder: Path) -> dict[str, dict[str, float]]:
 
 def best_of(repeats: int, *command: object) -> tuple[float, Any]:
     """Return the shortest wall time, and the JSON on the last line of standard output."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        done = subprocess.run(list(map(str, command)), capture_output=True, check=True)
-        times.append(time.perf_counter() - start)
-    return min(times), json.loads(done.stdout.splitlines()[-1])
+    times, printed = zip(*(timed(*command) for _ in range(repeats)), strict=True)
+    return min(times), json.loads(printed[-1].splitlines()[-1])
 
 
 def main() -> None:
@@ -139,7 +135,7 @@ def main() -> None:
     if not (folder / "gt.json").is_file():
         simulate(folder, given.images)
 
-    command = [Path(sys.executable).with_name("orchard-eval"), "scenarios", "--json"]
+    command = [EVAL, "scenarios", "--json"]
     command += ["--truth", folder / "gt.json", "--predictions", folder / "dt.json"]
     ours, output = best_of(given.repeats, *command)
     rows = output["models"]["dt"]["scenarios"]

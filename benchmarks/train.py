@@ -11,11 +11,12 @@ import csv
 import json
 import os
 import shutil
-import subprocess
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from timing import EVAL, timed
 
 
 def train_stock(settings: dict) -> None:
@@ -43,14 +44,6 @@ def train_stock(settings: dict) -> None:
     print(f"\n{clock['rate']}")
 
 
-def timed(command: list, folder: Path) -> tuple[float, str]:
-    start = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return time.perf_counter() - start, done.stdout.splitlines()[-1]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -71,11 +64,11 @@ def main() -> None:
         data = shutil.copytree(options.data.parent, folder / "data") / options.data.name
         for name, extra in peers.items():
             settings = json.dumps(shared | extra | {"data": str(data), "project": scratch})
-            seconds, rate = timed([sys.executable, Path(__file__).resolve(), "--stock", settings], folder)
-            results[name] = seconds, float(rate)
+            seconds, rate = timed(sys.executable, Path(__file__).resolve(), "--stock", settings, cwd=folder)
+            results[name] = seconds, float(rate.split()[-1])
         for precision in ["auto", "float32"][: 1 + options.float32]:
             command = [
-                Path(sys.executable).with_name("orchard-eval"),
+                EVAL,
                 "train",
                 "--model=yolov8n",
                 f"--data={data}",
@@ -86,8 +79,10 @@ def main() -> None:
                 "--set=plain_epochs=0",
                 f"--set=validate_every={options.epochs}",
             ]
-            seconds, run = timed(command, folder)
-            *_, last = csv.DictReader((folder / run / "history.csv").read_text("utf-8-sig").splitlines())
+            seconds, run = timed(*command, cwd=folder)
+            *_, last = csv.DictReader(
+                (folder / run.strip() / "history.csv").read_text("utf-8-sig").splitlines()
+            )
             results[f"orchard, {precision}"] = seconds, int(last["images"]) / float(last["seconds"])
 
     stock_seconds, stock_rate = results["stock"]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from orchard_data.build.inputs import Input
+from orchard_data.classes import label_key
 from orchard_data.errors import InputError
 from orchard_data.formats.tables import read_table
 from orchard_data.formats.tag_csv import FILE_COLUMNS
@@ -54,11 +56,14 @@ def _spellings(source: str) -> list[str]:
 def _read_keys(path: Path) -> dict[str, str]:
     """With both a row and a tree, the key is the pair: trees are often numbered along each row."""
     keys: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for row in read_table(path, FILE_COLUMNS):
         if not any(column in row for column in KEY_COLUMNS):
             raise InputError(path, f"has no column named {' or '.join(KEY_COLUMNS)}", "Add one.")
         name = next(row[column] for column in FILE_COLUMNS if column in row).strip()
         key = "/".join(filter(None, (row.get(column, "").strip() for column in KEY_COLUMNS)))
+        # `Tree 7`, `tree7` and a spreadsheet's `7.0` for `7` must not part one tree in two.
+        key = spellings.setdefault(re.sub(r"\.0+\b", "", label_key(key)), key)
         if name and key and keys.setdefault(fold(name).removeprefix("./"), key) != key:
             raise InputError(
                 path, f"puts {name} in two groups", "Keep one row, or give each file's folder too."

@@ -141,7 +141,7 @@ def to_sample(drawing: Drawing, frame: Frame, path: Path) -> Sample:
         elif key == IGNORE:
             ignored.append(outline)
         else:
-            fruit.setdefault(index if shape.group is None else (key, shape.group), []).append(
+            fruit.setdefault(index if shape.group is None else (key, str(shape.group)), []).append(
                 (shape, outline)
             )
     notes = [*drawing.notes, *(f"{reason} ({count} left out)" for reason, count in left_out.items())]

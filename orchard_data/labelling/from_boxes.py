@@ -106,10 +106,7 @@ def _divide(drawing: Drawing, size_wh: tuple[int, int]) -> tuple[list[list[Shape
         key = index if shape.group is None else (label_key(shape.label), shape.group)
         if shape.kind not in _PROMPTS or not is_fruit(shape.label):
             drawn.append(shape)
-        elif (
-            key not in outlined
-            and not (inside := shapely.clip_by_rect(shape.geometry, *frame.bounds)).is_empty
-        ):
+        elif key not in outlined and not (inside := shapely.make_valid(shape.geometry) & frame).is_empty:
             prompts.setdefault(key, []).append(replace(shape, geometry=inside))
     return list(prompts.values()), drawn
 

@@ -329,3 +329,12 @@ def test_the_report_shows_drops_and_keeps_text_as_text(captures, edit_json, page
     assert markup in page.inner_text("body")
     assert page.locator("figure", has_text="tree004_view4-repeated.jpg").first.locator("img").count() == 2
     assert page.evaluate("[...document.images].every(one => one.src.startsWith('data:image/jpeg'))")
+
+
+def test_a_table_of_trees_however_they_are_spelled(captures):
+    trees = sorted(path.name for path in captures.glob("*.jpg"))
+    spellings = ("Row A;{}", "row a;{}", "ROWA;{}.0", " Row A ; {}")
+    rows = [f"{name};{spellings[n % 4].format(n // 4)}" for n, name in enumerate(trees)]
+    Path("trees.csv").write_text("\n".join(["File;Row;Tree", *rows]), "utf-8-sig")
+    manifest = configured("split: {groups: trees.csv}").manifest
+    assert len({(row.source[:7], row.group, row.split) for row in manifest if row.status == "kept"}) == 10
