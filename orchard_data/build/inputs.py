@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from orchard_data.errors import InputError
 from orchard_data.project import Project
@@ -35,6 +38,14 @@ class Input:
 def read_content(entry: Entry) -> bytes:
     """Return the image file's bytes, reading the labels only if the image is embedded in them."""
     return load_drawing(entry)[2] if entry.path == entry.label_path else entry.path.read_bytes()
+
+
+def read_ahead(*paths: Path | None) -> None:
+    """Have the disk start on files that are about to be read. A fault is left for the reader to name."""
+    if hasattr(os, "posix_fadvise"):
+        for path in filter(None, paths):
+            with suppress(OSError), path.open("rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
 
 def list_inputs(project: Project) -> list[Input]:

@@ -12,7 +12,7 @@ import PIL.Image
 import shapely
 
 from orchard_data.build.cache import Cache, pack, unpacker
-from orchard_data.build.inputs import Input
+from orchard_data.build.inputs import Input, read_ahead
 from orchard_data.build.parcel import pack_sample
 from orchard_data.dataset import content_hash
 from orchard_data.errors import InputError
@@ -60,6 +60,8 @@ def inspect_all(inputs: Sequence[Input], cache: Cache, workers: Workers) -> list
 
 def _inspect(entry: Entry) -> Stages[tuple[bytes, bytes] | InputError]:
     """Return the facts and the labels, packed. A fault is returned too, so that one run names them all."""
+    read_ahead(entry.label_path, entry.path)
+    yield
     try:
         sample, content = load_entry(entry)
         yield

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from orchard_data.build.cache import Cache, digest, file_stamps, pack, unpacker
-from orchard_data.build.inputs import Input, read_content
+from orchard_data.build.inputs import Input, read_ahead, read_content
 from orchard_data.build.naming import copy_stem
 from orchard_data.build.parcel import unpack_sample
 from orchard_data.build.regions import blank_ignored, fruit_distances_m
@@ -107,6 +107,7 @@ def _stamps(root: Path, images: Sequence[Written]) -> str:
 
 def _write(recipe: Recipe, root: Path, task: tuple[Job, bytes]) -> Stages[bytes]:
     job, parcel = task
+    read_ahead(job.input.entry.path)
     sample = unpack_sample(parcel, job.input.entry, job.classes)
     yield
     pictures = list(_write_pixels(recipe, root, job, sample))
