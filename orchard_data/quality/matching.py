@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -45,13 +46,15 @@ def find_candidates(signatures: Sequence[Signature]) -> Iterator[Candidate]:
     owner = np.repeat(np.arange(len(signatures), dtype=np.int32), counts)
 
     starts = np.cumsum([0, *counts], dtype=np.int32)
-    found = [
-        _match_all(first.codes, second.codes, _MAX_BITS_APART) + starts[at : at + 2, None]
-        for at, (first, second) in enumerate(pairwise(signatures))
-    ]
-    found = [np.hstack(found)]
-    if len(signatures) > 2:
-        found += [pairs[:, abs(owner[pairs[0]] - owner[pairs[1]]) > 1] for pairs in _match_sorted(codes)]
+    with ThreadPoolExecutor(1) as other_core:
+        distant = other_core.submit(lambda: [*_match_sorted(codes)]) if len(signatures) > 2 else None
+        neighbours = [
+            _match_all(first.codes, second.codes, _MAX_BITS_APART) + starts[at : at + 2, None]
+            for at, (first, second) in enumerate(pairwise(signatures))
+        ]
+    found = [np.hstack(neighbours)]
+    if distant:
+        found += [pairs[:, abs(owner[pairs[0]] - owner[pairs[1]]) > 1] for pairs in distant.result()]
     packed = np.sort(np.concatenate([a.astype(np.int64) * len(codes) + b for a, b in found]))
     packed = packed[np.diff(packed, prepend=-1) > 0]
 
