@@ -63,7 +63,7 @@ def peer_build(source, out):
     kept.mkdir()
     for image in map(Path, set(lab.issues.index[~lab.issues["is_blurry_issue"]]) - repeats):
         for path in filter(Path.exists, (image, image.with_suffix(".json"))):
-            (kept / path.name).hardlink_to(path)
+            (kept / path.name).symlink_to(path)
     options = ["--output_format=polygon", "--val_size=0.2", "--test_size=0.1", f"--output_dir={out}"]
     subprocess.run(
         [Path(sys.executable).with_name("labelme2yolo"), f"--json_dir={kept}", *options], check=True
@@ -80,7 +80,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=2)
     given = parser.parse_args()
     for _ in range(given.repeats):
-        with TemporaryDirectory(dir=given.source.parent) as scratch:
+        with TemporaryDirectory() as scratch:
             command = (DATA, "build", "--source", given.source, "--out", Path(scratch, "ours"))
             ours, again = (timed(*command, cwd=scratch)[0] for _ in range(2))
             peer, _ = timed(given.peer_python, __file__, "--peer", given.source, Path(scratch, "peer"))
