@@ -24,7 +24,8 @@ Indices = NDArray[np.intp]
 Id = int | str
 Rle = dict[str, Any]
 
-MAX_REGIONS_PER_IMAGE = 5_000
+# At confidence 0.001, a photo of a whole tree has some 10,000 detections.
+MAX_PER_IMAGE = {"annotations": 5_000, "detections": 40_000}
 MAX_OVERHANG = 4  # Image sides. Rasterising a polygon takes memory in proportion to its length.
 
 
@@ -99,9 +100,9 @@ def read_shapes(
 
 def refuse_crowded(image: Indices, file_names: Sequence[str], name: str, what: str) -> None:
     counts = np.bincount(image, minlength=1)
-    if counts.max() > MAX_REGIONS_PER_IMAGE:
+    if counts.max() > (limit := MAX_PER_IMAGE[what]):
         cause = f"has {counts.max():,} {what} in {file_names[int(counts.argmax())]}"
-        raise InputError(name, cause, f"The limit is {MAX_REGIONS_PER_IMAGE:,}: cut the image into tiles.")
+        raise InputError(name, cause, f"The limit is {limit:,}: cut the image into tiles.")
 
 
 def name_some(values: Sequence[object], most: int = 5) -> str:

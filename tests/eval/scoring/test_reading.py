@@ -119,8 +119,8 @@ def test_what_is_not_a_results_file(scene, tmp_path, content):
 
 
 def test_too_many_detections_in_an_image_are_refused_not_cut(scene):
-    with pytest.raises(InputError, match=r"5,001 detections in 0001\.jpg"):
-        score(scene.truth, scene.results[:1] * 5001)
+    with pytest.raises(InputError, match=r"40,001 detections in 0001\.jpg"):
+        score(scene.truth, scene.results[:1] * 40_001)
 
 
 JUNK = st.recursive(
