@@ -203,7 +203,9 @@ class _Loader(yaml.BaseLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value in keys:
                 raise yaml.MarkedYAMLError(
-                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                    problem=f"'{key.value}' is given twice",
+                    problem_mark=key.start_mark,
+                    note="Keep one of them.",
                 )
             keys.add(str(key.value))
         return super().construct_mapping(node, deep)
@@ -220,7 +222,7 @@ def load_config(path: Path = CONFIG_FILE) -> Config:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         remedy = "Indent with spaces, and put patterns and Windows paths in single quotes."
-        raise InputError(path, f"{line}{error.problem}", remedy) from None
+        raise InputError(path, f"{line}{error.problem}", error.note or remedy) from None
     except (yaml.YAMLError, RecursionError):
         raise InputError(path, "is not readable YAML", "Save it as UTF-8 text.") from None
     except pydantic.ValidationError as error:

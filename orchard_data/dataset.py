@@ -187,7 +187,7 @@ class BuiltDataset(Dataset):
 
 def open_dataset(data: Path | None = None) -> Dataset:
     """Open a data.yaml or its folder; by default, the one built last from the working folder."""
-    remedy = "Make one with `orchard-data build`, or name one with --data."
+    remedy = "Make one with `orchard-data build`, or name a folder that holds its data.yaml."
     if data is None:
         if not LAST_BUILT.is_file():
             raise InputError(Path.cwd(), "no data set has been built from this folder", remedy)

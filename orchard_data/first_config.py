@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import re
 from collections import Counter
@@ -40,6 +41,12 @@ def write_first_config(folder: Path, config: Path = CONFIG_FILE, encoding: str |
         raise InputError(config, "exists already", "Edit it, or name another file with --config.")
     if not folder.is_dir():
         raise InputError(folder, "is not a folder", "Give the folder of your images, labels or recordings.")
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError:
+        raise InputError(
+            "--encoding", f"'{encoding}' is unknown", "Use a name such as gbk or cp1252."
+        ) from None
     recordings = find_recordings(folder)
     has_images = bool(Listing(folder).images) or not recordings
     readings: list[Reading] = read_labels(scan_source(folder, encoding=encoding)) if has_images else []

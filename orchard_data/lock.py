@@ -19,10 +19,21 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
     version: int = LOCK_VERSION
     classes: tuple[str, ...]  # In the order of their ids.
     splits: dict[str, Literal["train", "val", "test"]]  # By content hash.
+    names: dict[str, str] = {}  # The content hash that each image's name last had.
 
     def extended(self, classes: Iterable[str], splits: Mapping[str, str]) -> Lock:
         """Images that have left the source stay listed, so that they return to the same split."""
         return msgspec.structs.replace(self, classes=tuple(classes), splits={**self.splits, **splits})
+
+    def following(self, names: Mapping[str, str]) -> Lock:
+        """Given each name's content hash now, keep the split of an image that was saved again or edited."""
+        present = set(names.values())
+        inherited = {
+            content: self.splits[old]
+            for name, content in names.items()
+            if (old := self.names.get(name, "")) in self.splits and old not in present
+        }
+        return msgspec.structs.replace(self, splits=inherited | self.splits, names={**self.names, **names})
 
     def encode(self) -> bytes:
         """One sorted line an image, so that version control shows what was added."""

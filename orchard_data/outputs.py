@@ -130,7 +130,9 @@ def _our_files(out: Path, kind: str, adopt: Collection[str]) -> set[str]:
     if Path.cwd().is_relative_to(out):
         raise InputError(out, "holds the working folder, so it cannot be replaced", _CHOOSE_ANOTHER)
     if not (out / INVENTORY).is_file():
-        if out.is_file() or (out.exists() and any(entry.name not in adopt for entry in out.iterdir())):
+        if out.is_file():
+            raise InputError(out, "is a file", _CHOOSE_ANOTHER)
+        if out.exists() and any(entry.name not in adopt for entry in out.iterdir()):
             raise InputError(out, f"holds files that are not an earlier {kind}", _CHOOSE_ANOTHER)
         return set(adopt)
     found, files = _read_inventory(out)

@@ -123,7 +123,7 @@ def evaluate(
     # Every refusal comes before the first, slow, prediction.
     for entrant, name, said in zip(entrants, names, notes, strict=True):
         if not isinstance(entrant, Results):
-            said += _guard_leaks(entrant, name, [split, split.blurred, validation], settings.allow_trained)
+            said += guard_leaks(entrant, name, [split, split.blurred, validation], settings.allow_trained)
             if not settings.ignore_class and (note := _check_classes(entrant, name, split)):
                 said.append(note)
                 settings = replace(settings, ignore_class=True)
@@ -214,7 +214,7 @@ def _choose_conf(entrant: Model | Results, validation: Split | None, settings: S
     return choose_conf(_match(entrant, validation, settings)[0], settings.max_false_rate)
 
 
-def _guard_leaks(model: Model, name: str, splits: Sequence[Split | None], allowed: bool) -> list[str]:
+def guard_leaks(model: Model, name: str, splits: Sequence[Split | None], allowed: bool) -> list[str]:
     from orchard_data.dataset import content_hash
 
     record = model.description.training

@@ -21,6 +21,10 @@ class Input:
     entry: Entry
 
     @property
+    def name(self) -> str:
+        return f"{self.folder}/{self.source}" if self.folder else self.source
+
+    @property
     def key(self) -> str:
         """Changes whenever the image or its labels do."""
         return f"{self.folder}|{self.source}|{self.entry.stamp}"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from orchard_data.build.inputs import Input
 from orchard_data.classes import label_key
+from orchard_data.console import log
 from orchard_data.errors import InputError
 from orchard_data.formats.tables import read_table
 from orchard_data.formats.tag_csv import FILE_COLUMNS
@@ -28,6 +29,10 @@ def group_keys(project: Project, inputs: Sequence[Input]) -> list[str | None]:
         keys = [next(filter(None, map(table.get, _spellings(found.source))), None) for found in inputs]
         if not any(keys):
             raise InputError(settings.groups, "names no image of the sources", "Give each file's name.")
+        if unused := sorted(table.keys() - {name for found in inputs for name in _spellings(found.source)}):
+            log.warning(
+                "%s: rows that name no image: %d, such as %s", settings.groups, len(unused), unused[0]
+            )
     if settings.group_by:
         named = [_key_in_name(found, settings.group_by) for found in inputs]
         if not any(named):

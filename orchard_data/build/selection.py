@@ -76,6 +76,7 @@ def select(
     if errors and not (settings.skip_errors and candidates):
         raise InputErrors(list({str(error): error for _, error in errors}.values()))
 
+    lock = lock.following({one.input.name: one.facts.content_hash for one in candidates})
     layout = find_overlaps([candidate.facts.signature for candidate in candidates])
     _filter(candidates, layout, settings, lock)
     _require_fruit(project, candidates)

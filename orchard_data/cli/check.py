@@ -31,8 +31,9 @@ def init(
     for label, name in found.aliases.items():
         print(f"  proposed alias: '{label}' means '{name}'")
     if found.unreadable:
-        print(f"{found.unreadable:,} files cannot be read; `orchard-data check` says why.")
-    print(f"Next: orchard-data {'build' if found.classes else 'ingest' if found.recordings else 'check'}")
+        print(f"Files that cannot be read: {found.unreadable:,}. `orchard-data check` says why.")
+    step = "build" if found.classes else "ingest" if found.recordings else "check"
+    print(f"Next: orchard-data {step}" + f" --config {config}" * (config != Path("datasets.yaml")))
 
 
 def check(

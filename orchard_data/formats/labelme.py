@@ -26,7 +26,7 @@ from orchard_data.formats.drawing import (
     traced_mask,
 )
 from orchard_data.formats.text import parse_json
-from orchard_data.geometry import polygon_from, single_rings
+from orchard_data.geometry import MIN_AREA_PX, Points, polygon_from, single_rings
 from orchard_data.images import decode_image
 from orchard_data.records import Outline, Sample, Tags
 from orchard_data.scenarios import UNREVIEWED
@@ -137,8 +137,28 @@ def to_labelme(sample: Sample, image_name: str) -> dict[str, Any]:
     }
 
 
+def keep_notes(record: dict[str, Any], original: str, with_points: bool) -> None:
+    """Add to a rewritten record what is no label: the original's descriptions, lines and perhaps points."""
+    written = list(record["shapes"])
+    centres = np.reshape([_centre(shape) for shape in written], (-1, 2))
+    for shape in msgspec.json.decode(original)["shapes"]:
+        kind = _TYPES[shape.get("shape_type") or "polygon"][0]
+        if kind is Kind.LINE or (kind is Kind.POINT and with_points):
+            record["shapes"].append(shape)
+        elif written and shape["points"] and isinstance(note := shape.get("description"), str) and note:
+            nearest = written[np.linalg.norm(centres - _centre(shape), axis=1).argmin()]
+            nearest["description"] = f"{nearest['description']}\n{note}".strip()
+
+
+def _centre(shape: dict[str, Any]) -> Points:
+    points = np.array(shape["points"], float)
+    return (points.min(0) + points.max(0)) / 2
+
+
 def _polygons(label: str, outline: Outline, tags: Tags, group: int | None) -> list[dict[str, Any]]:
-    rings = single_rings(shapely.get_parts(outline))
+    parts = shapely.get_parts(outline)
+    # A part under one pixel would be dropped when read alone, so then the parts are bridged.
+    rings = single_rings(parts if shapely.area(parts).min() > MIN_AREA_PX else [outline])
     return [
         {
             "label": label,

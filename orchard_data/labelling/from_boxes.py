@@ -86,7 +86,7 @@ def outline_boxes(
                 labelled=bool(entry.labels),
                 unreviewed=unreviewed,
             )
-            writer.write(entry, sample, content)
+            writer.write(entry, sample, content, with_points=False)
             summary.images += sample.labelled
             summary.fruit += len(fruit)
     if faults:

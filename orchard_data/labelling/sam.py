@@ -41,6 +41,7 @@ _OUTSIDE = -10.0  # A logit.
 class Sam:
     def __init__(self, name: str, device: str | None = None) -> None:
         transformers.logging.set_verbosity_error()
+        huggingface_hub.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
             self._device = torch.device(

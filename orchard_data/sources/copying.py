@@ -13,9 +13,10 @@ from pathlib import Path
 
 import PIL.Image
 
+from orchard_data.console import log
 from orchard_data.errors import InputError
-from orchard_data.formats.labelme import to_labelme
-from orchard_data.formats.text import read_bytes
+from orchard_data.formats.labelme import keep_notes, to_labelme
+from orchard_data.formats.text import read_bytes, read_text
 from orchard_data.images import is_image
 from orchard_data.outputs import exclusive, write_atomic
 from orchard_data.records import Sample
@@ -42,7 +43,7 @@ class LabelWriter:
             raise _taken(image)
         return os.path.lexists(self.label_path(entry))
 
-    def write(self, entry: Entry, sample: Sample, content: bytes) -> None:
+    def write(self, entry: Entry, sample: Sample, content: bytes, with_points: bool = True) -> None:
         """Write the image, then its labels if it has any: so a label file always marks finished work."""
         image = self._out / entry.source
         if not is_image(image):
@@ -54,7 +55,15 @@ class LabelWriter:
         if depth and depth.is_file() and depth.is_relative_to(self._source):
             self._add(self._out / depth.relative_to(self._source), read_bytes(depth))
         if sample.labelled and not self.is_done(entry):
-            write_atomic(self.label_path(entry), json.dumps(to_labelme(sample, image.name)))
+            record = to_labelme(sample, image.name)
+            if entry.label_path and entry.labels and entry.labels.format == "LabelMe":
+                keep_notes(record, read_text(entry.label_path, entry.encoding), with_points)
+            write_atomic(self.label_path(entry), json.dumps(record))
+
+    def is_stale(self, entry: Entry) -> bool:
+        """The source's labels have changed since the copy was last written or corrected."""
+        copy, original = self.label_path(entry), entry.label_path
+        return bool(original and copy.is_file() and original.stat().st_mtime > copy.stat().st_mtime)
 
     def _add(self, path: Path, content: bytes) -> None:
         if not path.exists():
@@ -76,7 +85,13 @@ def label_writer(source: Path, out: Path | None, entries: Sequence[Entry]) -> It
             places = {place for folder in folders for place in (Path(folder), *Path(folder).parents)}
             for table in (place / FRAMES_CSV for place in places if (source / place / FRAMES_CSV).is_file()):
                 _update_frames(source / table, out / table)
-        yield LabelWriter(source, out or source, entries)
+        writer = LabelWriter(source, out or source, entries)
+        if out and (stale := list(filter(writer.is_stale, entries))):
+            message = (
+                "Changed in the source since they were copied: %d, such as %s. Delete a copy to redo it."
+            )
+            log.warning(message, len(stale), writer.label_path(stale[0]))
+        yield writer
 
 
 def _update_frames(table: Path, copy: Path) -> None:

@@ -18,7 +18,7 @@ from orchard_data.records import Capture, Frame, Sample, Tags
 from orchard_data.sources.frames_csv import FRAMES_CSV, read_captures
 from orchard_data.sources.listing import Listing
 from orchard_data.sources.pairing import Labels, Pairing
-from orchard_data.sources.tagging import tags_from_folders, tags_from_tables
+from orchard_data.sources.tagging import overruling, tags_from_folders, tags_from_tables
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +150,7 @@ def load_drawing(entry: Entry) -> tuple[Drawing, Frame, bytes]:
     elif path and labels and labels.format == "YOLO":
         drawing = yolo.parse_rows(read_text(path, entry.encoding), size_wh, labels.names, path)
     if entry.folder_tags or entry.table_tags:
-        drawing = replace(drawing, tags={**entry.folder_tags, **drawing.tags, **entry.table_tags})
+        drawing = replace(drawing, tags=overruling(entry.folder_tags, drawing.tags, entry.table_tags))
     return drawing, Frame(entry.source, entry.path, size_wh, entry.capture), content
 
 

@@ -7,6 +7,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,10 @@ import msgspec
 
 from orchard_data.errors import InputError
 from orchard_data.formats import coco, yolo
+from orchard_data.formats.labelme import parse_labelme
 from orchard_data.formats.text import parse_json, read_text
 from orchard_data.images import is_image
+from orchard_data.scenarios import UNREVIEWED
 from orchard_data.sources.listing import Listing, image_folders, stem_of
 
 _PEEK_BYTES = 512
@@ -197,8 +200,17 @@ class Pairing:
                 f"is labelled by both {first.file} and {labels.file}",
                 "Keep one of them in the source.",
             )
-        else:
-            self.passed_over.append((str(labels.file), f"{image} takes its labels from {first.file}"))
+            return
+        if labels.file and first.format == "LabelMe" and self._is_unreviewed(str(first.file)):
+            first, labels = labels, first  # A model's guess never takes the place of a person's labels.
+            self.labels[image] = first
+        self.passed_over.append((str(labels.file), f"{image} takes its labels from {first.file}"))
+
+    def _is_unreviewed(self, name: str) -> bool:
+        path = self._listing.folder / name
+        with suppress(InputError):  # Loading it will name the fault.
+            return parse_labelme(read_text(path, self._encoding), path).tags.get(UNREVIEWED, False)
+        return False
 
 
 def _ends_by_naming(path: Path, image: str) -> bool:

@@ -10,10 +10,21 @@ from orchard_data.console import log
 from orchard_data.errors import InputError
 from orchard_data.formats.tables import MissingColumnError
 from orchard_data.formats.tag_csv import is_scenario, read_tags
-from orchard_data.scenarios import SCENARIOS, normalise_tag
+from orchard_data.records import Tags
+from orchard_data.scenarios import IMAGE_SCENARIOS, SCENARIOS, normalise_tag
 from orchard_data.sources.listing import Listing
 
 _OUR_TABLES = ("frames.csv", "manifest.csv")
+
+
+def overruling(*tag_sets: Tags) -> dict[str, bool]:
+    """Merge tags, the later over the earlier. Naming one lighting also overrules an earlier other one."""
+    merged: dict[str, bool] = {}
+    for tags in tag_sets:
+        if any(map(tags.get, IMAGE_SCENARIOS)):
+            merged.update({lighting: False for lighting in IMAGE_SCENARIOS if lighting in merged})
+        merged.update(tags)
+    return merged
 
 
 def tags_from_folders(image: str, folder_tags: Collection[str]) -> dict[str, bool]:
@@ -60,7 +71,9 @@ def tags_from_tables(
             else:
                 missing.append(stated)
         if missing and meant:
-            log.warning("%s: %d rows name no image of the source, such as %s", path, len(missing), missing[0])
+            log.warning(
+                "%s: rows that name no image of the source: %d, such as %s", path, len(missing), missing[0]
+            )
     return found
 
 

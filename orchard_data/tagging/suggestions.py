@@ -55,7 +55,10 @@ def tag_source(
         due = [
             entry
             for entry in entries
-            if not writer.is_done(entry) and (entry.labels or entry.source not in listed)
+            if not writer.is_done(entry)
+            and (
+                entry.labels or not (out / entry.source).exists() or (lighting and entry.source not in listed)
+            )
         ]
         results = workers.map(partial(_load_and_suggest, lighting=lighting), due, "Tagging")
         for entry, result in zip(due, results, strict=True):

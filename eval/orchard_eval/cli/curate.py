@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from orchard_data.console import log
 from orchard_eval.cli import options
 
 
@@ -39,6 +40,8 @@ def prelabel(
     )
     carried = f", {done.carried:,} of them carried from a neighbour" * carry
     print(f"Wrote {done.images:,} label files in {out or source}, with {done.fruit:,} fruit{carried}.")
+    if done.already_labelled:
+        print(f"Left alone as labelled: {done.already_labelled:,}. In YOLO, no .txt means background.")
     if done.images:
         print("Correct them in LabelMe, and untick `unreviewed` on each image.")
 
@@ -94,6 +97,7 @@ def audit(
     from orchard_eval.browse import load_suspects
     from orchard_eval.curation.audit import audit_labels
     from orchard_eval.predict import open_model
+    from orchard_eval.scenarios import guard_leaks
     from orchard_eval.splits import Split
     from orchard_eval.tables import Column, Table, to_json, to_text
 
@@ -102,7 +106,10 @@ def audit(
     audited = [Split.of_dataset(dataset, name) for name in dict.fromkeys(names)]
     if browse:
         connect()
-    suspects = audit_labels(open_model(model, data, imgsz=imgsz, device=device), audited)[:count]
+    opened = open_model(model, data, imgsz=imgsz, device=device)
+    for note in guard_leaks(opened, opened.description.name, audited, allowed=True):
+        log.warning("%s A model agrees with labels that it has learned.", note)
+    suspects = audit_labels(opened, audited)[:count]
     sides = ("x", "y", "width", "height")
     rows = [
         {"source": dataset.source_name(one.image), "kind": one.kind, "score": one.score}

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -17,6 +19,7 @@ from orchard_data.labelling.outlines import editable_outline, with_proposed_clas
 from orchard_data.records import Instance, Sample
 from orchard_data.sources.copying import label_writer
 from orchard_data.sources.folders import Entry, load_entry, survey_source
+from orchard_data.sources.listing import IMAGE_FOLDERS
 from orchard_eval.curation.carrying import carry
 from orchard_eval.predict import Model, bundle_faults, map_on
 
@@ -29,6 +32,7 @@ class Prelabelled:
     images: int = 0
     fruit: int = 0
     carried: int = 0  # Of those fruit.
+    already_labelled: int = 0
 
 
 def prelabel_source(
@@ -46,6 +50,7 @@ def prelabel_source(
     With `carrying`, only the neighbours of reviewed frames are labelled, and their outlines come first.
     """
     entries = survey_source(source, encoding=encoding).entries
+    labelled = _labelled_from_outside(source, encoding)
     neighbours = _reviewed_neighbours(entries) if carrying else {}
 
     def label(entry: Entry) -> tuple[Sample, bytes, int] | InputError:
@@ -61,13 +66,16 @@ def prelabel_source(
         except InputError as fault:
             return fault
         carried = len(fruit)
-        found = _new(list(_detected(model, image, conf)), fruit) if model else []
-        fruit += (with_proposed_class(one, sample.frame.size_wh) if propose_classes else one for one in found)
+        fruit += _new(list(_detected(model, image, conf)), fruit) if model else []
+        if propose_classes:
+            fruit = [with_proposed_class(one, sample.frame.size_wh) for one in fruit]
         return replace(sample, instances=tuple(fruit), labelled=True, unreviewed=True), content, carried
 
     summary, faults = Prelabelled(), []
     with label_writer(source, out, entries) as writer, bundle_faults():
-        due = [entry for entry in entries if not entry.labels and not writer.is_done(entry)]
+        due = [entry for entry in entries if not (entry.labels or entry.path.resolve() in labelled)]
+        summary.already_labelled = len(entries) - len(due)
+        due = [entry for entry in due if not writer.is_done(entry)]
         due = [entry for entry in due if not carrying or entry.source in neighbours]
         results = map_on(model, label, due)
         for result, entry in zip(progress(results, "Labelling", len(due)), due, strict=True):
@@ -81,6 +89,24 @@ def prelabel_source(
     if faults:
         raise InputErrors(faults)
     return summary
+
+
+def _labelled_from_outside(source: Path, encoding: str | None) -> set[Path]:
+    """Given `images/` or `images/val`, find the labels that YOLO and COCO keep beside that folder."""
+    for folder in (source.resolve(), source.resolve().parent):
+        root = folder.parent
+        if any((root / name).is_dir() for name in ("labels", "annotations")) or (
+            folder.name in IMAGE_FOLDERS and any(root.glob("*.json"))
+        ):
+            with suppress(InputError):
+                return {
+                    one.path.resolve() for one in survey_source(root, encoding=encoding).entries if one.labels
+                }
+    return set()
+
+
+def _in_counting_order(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def _detected(model: Model, image: Image, conf: float) -> Iterator[Instance]:
@@ -106,7 +132,12 @@ def _reviewed_neighbours(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
         )
     neighbours = defaultdict(list)
     for frames in passes.values():
-        frames.sort(key=lambda entry: entry.capture.timestamp_s if entry.capture else 0)
+        frames.sort(
+            key=lambda entry: (
+                entry.capture.timestamp_s if entry.capture else 0,
+                _in_counting_order(entry.source),
+            )
+        )
         for pair in pairwise(frames):
             for bare, other in (pair, pair[::-1]):
                 if other.labels and not bare.labels and not load_entry(other)[0].unreviewed:

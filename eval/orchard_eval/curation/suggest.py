@@ -95,7 +95,7 @@ def _weights(model: Model, dataset: Dataset) -> dict[str, float]:
     """Return each scenario's missed rate over the overall one."""
     if not dataset.images("val"):
         return {}
-    settings = Settings(resamples=0, ignore_class=True)
+    settings = Settings(resamples=0, ignore_class=True, allow_trained=True)
     scores = evaluate([model], Split.of_dataset(dataset, "val"), settings)[0].scores
     return {
         name.removeprefix(SUGGESTED): row.missed_rate / scores.overall.missed_rate

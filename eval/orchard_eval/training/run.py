@@ -98,7 +98,8 @@ def run_job(job: Job, folder: Path, device: str | None = None, memory_share: flo
             ),
         )
         save_checkpoint(folder, trained, msgspec.structs.replace(job.description, training=record))
-        (folder / STATE_FILE).unlink(missing_ok=True)
+        for leftover in (folder / STATE_FILE, *folder.glob(".*.partial")):
+            leftover.unlink(missing_ok=True)
 
 
 def _starting_network(job: Job) -> tuple[torch.nn.Module, TrainingRecord | None]:

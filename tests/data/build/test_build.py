@@ -338,3 +338,10 @@ def test_a_table_of_trees_however_they_are_spelled(captures):
     Path("trees.csv").write_text("\n".join(["File;Row;Tree", *rows]), "utf-8-sig")
     manifest = configured("split: {groups: trees.csv}").manifest
     assert len({(row.source[:7], row.group, row.split) for row in manifest if row.status == "kept"}) == 10
+
+
+def test_an_image_that_is_saved_again_keeps_its_split(captures):
+    before = {row.source: row.split for row in build().manifest if row.status == "kept"}
+    for path in captures.glob("*.jpg"):
+        cv2.imwrite(str(path), read_image(path), [cv2.IMWRITE_JPEG_QUALITY, 96])
+    assert {row.source: row.split for row in build(seed=5).manifest if row.status == "kept"} == before

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import time
 from pathlib import Path
 
 import cv2
@@ -156,3 +158,18 @@ def test_sam_outlines_boxes_and_clicks(boxed, edit_json):
         1
     )
     assert min(iou[-1], iou.mean()) > 0.8
+
+
+def test_notes_stay_and_a_stale_copy_is_pointed_out(boxed, edit_json, monkeypatch, caplog):
+    monkeypatch.setattr(sam, "Sam", Redness)
+    line = {"label": "wire", "shape_type": "line", "points": [[1, 1], [99, 9]]}
+    with edit_json(path := Path("captures/tree001_view1.json")) as record:
+        record["shapes"][-1].update(description="bruised", label="marked")
+        record["shapes"].append(line)
+    outline_boxes(Path("captures"), Path("outlined"))
+    *fruit, last = json.loads(Path("outlined", path.name).read_bytes())["shapes"]
+    assert (last, [one["label"] for one in fruit if one["description"] == "bruised"]) == (line, ["marked"])
+    assert "Changed in the source" not in caplog.text
+    os.utime(path, (time.time() + 9,) * 2)
+    outline_boxes(Path("captures"), Path("outlined"))
+    assert "Changed in the source since they were copied: 1" in caplog.text

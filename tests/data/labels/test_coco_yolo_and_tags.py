@@ -115,3 +115,17 @@ def test_updating_a_table_keeps_the_rest_of_it(folder):
         "=c.png": {"dusk": True},
     }
     assert "\n'=c.png" in path.read_text()
+
+
+def test_an_unreviewed_file_never_hides_real_labels(folder):
+    folder.image("images/a.png")
+    folder.file("labels/a.txt", "0 .1 .1 .5 .1 .5 .5")
+    folder.labelme([], "images/a.json", flags={"unreviewed": True})
+    assert (len(folder.sample().instances), folder.sample().unreviewed) == (1, False)
+
+
+def test_a_tables_lighting_overrules_the_flags(folder):
+    folder.image()
+    folder.labelme(flags={"front-light": True})
+    folder.file("tags.csv", "file,lighting\na.png,back-light")
+    assert folder.sample().tags == {"front-light": False, "back-light": True}

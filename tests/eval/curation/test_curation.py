@@ -56,19 +56,19 @@ def test_reviewed_outlines_are_carried_one_frame_at_a_time(tmp_path, edit_json):
         return repair_all(moved, (320, 240))
 
     for number in range(4):
-        cv2.imwrite(str(tmp_path / f"{number}.png"), scene.image[:, 50 * number :][:, :320])
+        cv2.imwrite(str(tmp_path / f"{9 + number}.png"), scene.image[:, 50 * number :][:, :320])
     first = [
         type(one)(one.label, outline) for one, outline in zip(scene.fruit, visible(0), strict=True) if outline
     ]
-    record = to_labelme(Sample(Frame("", tmp_path, (320, 240)), tuple(first)), "0.png")
-    (tmp_path / "0.json").write_text(json.dumps(record))
+    record = to_labelme(Sample(Frame("", tmp_path, (320, 240)), tuple(first)), "9.png")
+    (tmp_path / "9.json").write_text(json.dumps(record))
 
     done = prelabel_source(None, tmp_path, carrying=True)
     assert (done.images, done.carried >= len(first) - 2) == (1, True)
-    carried = [one.outline for one in samples(tmp_path)["1.png"].instances]
+    carried = [one.outline for one in samples(tmp_path)["10.png"].instances]
     assert np.median(overlap_iou(carried, list(filter(None, visible(1)))).max(axis=1)) > 0.98
     assert prelabel_source(None, tmp_path, carrying=True).images == 0
-    with edit_json(tmp_path / "1.json") as record:
+    with edit_json(tmp_path / "10.json") as record:
         record["flags"]["unreviewed"] = False
     assert prelabel_source(None, tmp_path, carrying=True).images == 1
 
@@ -128,3 +128,11 @@ def test_audit_puts_a_planted_fault_near_the_top(fuji_dataset, stock_weights, tm
     top = [one for one in audit_labels(open_model(stock_weights), [split]) if one.score > 0.3]
     assert len(top) < len(others) / 2
     assert (fault, None if fault == "no outline" else 0) in [(one.kind, one.fruit_id) for one in top]
+
+
+def test_prelabel_sees_the_labels_beside_an_images_folder(sample_dataset, red_model, tmp_path):
+    for part in ("images", "labels"):
+        shutil.copytree(sample_dataset.root / part, tmp_path / part)
+    for folder in ("images", "images/val"):
+        done = prelabel_source(red_model(), tmp_path / folder)
+        assert done.images == 0 < done.already_labelled
