@@ -1,4 +1,8 @@
+import pickle
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -126,8 +130,8 @@ def ros_bag(tmp_path):
 class Sdk:
     """The RealSense SDK as an oracle: its own recorder, player and alignment."""
 
-    def __init__(self, rs):
-        self.rs = rs
+    def __init__(self, rs, scratch):
+        self.rs, self.scratch = rs, scratch
 
     def record(
         self, path, colour, depth, focals, turn, move, coeffs=(0,) * 5, unit=0.001, colour_first=False
@@ -179,24 +183,15 @@ class Sdk:
         del recorder
         return path
 
-    def play(self, path):
-        """Yield colour, aligned depth and the time of the depth in milliseconds, looping for ever."""
-        rs, config, pipeline = self.rs, self.rs.config(), self.rs.pipeline()
-        config.enable_device_from_file(str(path))
-        pipeline.start(config).get_device().as_playback().set_real_time(False)
-        try:
-            while True:
-                frames = rs.align(rs.stream.color).process(pipeline.wait_for_frames(120_000))
-                depth = frames.get_depth_frame()
-                yield (
-                    np.array(frames.get_color_frame().get_data()),
-                    np.array(depth.get_data()),
-                    depth.timestamp,
-                )
-        finally:
-            pipeline.stop()
+    def play(self, path, count=1, mode="oracle"):
+        """Return colour, aligned depth and the time of the depth in milliseconds, for each frame."""
+        script = Path(__file__).with_name("sdk_player.py")
+        subprocess.run(
+            [sys.executable, script, mode, path, str(count), self.scratch], check=True, timeout=200
+        )
+        return pickle.loads(self.scratch.read_bytes())
 
 
-@pytest.fixture(scope="session")
-def sdk():
-    return Sdk(pytest.importorskip("pyrealsense2", exc_type=ImportError))
+@pytest.fixture
+def sdk(tmp_path):
+    return Sdk(pytest.importorskip("pyrealsense2", exc_type=ImportError), tmp_path / "played.pickle")

@@ -29,7 +29,7 @@ def test_each_sdk_version_gives_every_frame_with_its_own_depth(real_data, name, 
 
 @pytest.mark.parametrize("name", ["single_depth_color_640x480.bag", "real_d435_converted_by_sdk2.59.db3"])
 def test_real_d435_agrees_with_the_sdk(real_data, sdk, name):
-    played = islice(sdk.play(real_data / "recordings" / "real_d435_converted_by_sdk2.59.db3"), 20)
+    played = sdk.play(real_data / "recordings" / "real_d435_converted_by_sdk2.59.db3", 20)
     rgb, depth, _ = next(frames for frames in played if round(frames[2]) == 360815)  # The nearer of two.
     (frame,) = open_stream(real_data / "recordings" / name)
     assert (frame.colour[..., ::-1] == rgb).all()
@@ -53,7 +53,7 @@ def test_alignment_agrees_with_the_sdk(sdk, tmp_path, colour_wh, focals, move, o
     depth = (np.kron(blocks, np.ones((30, 32))) / to_mm).round().astype(np.uint16)
     colour = np.zeros((*colour_wh[::-1], 3), np.uint8)
     path = sdk.record(tmp_path / "a.db3", colour, depth, focals, (0.01, -0.02, 0.01), move, **options)
-    expected = next(sdk.play(path))[1] * to_mm
+    expected = sdk.play(path)[0][1] * to_mm
     assert (next(open_stream(path)).depth_mm == expected.round()).mean() > agreement
 
 
@@ -65,7 +65,7 @@ def test_yuyv_becomes_bgr(sdk, tmp_path):
 
 def test_the_sdk_plays_our_recordings(sdk, record, noise):
     images = noise(4)
-    colour, depth, time_ms = next(sdk.play(record(images)))
+    colour, depth, time_ms = sdk.play(record(images))[0]
     number = round(time_ms * 15 / 1000) - 1
     assert any((colour == image).all() for image in images)
     assert np.median(depth) == 1000 + number
@@ -78,16 +78,13 @@ def test_the_format_is_taken_from_the_bytes(record, noise):
     assert [set(frame.depth_mm.flat) for frame in frames] == [{1000}, {1001}, {1002}]
 
 
-def test_a_live_realsense_is_read_through_the_sdk(sdk, record, noise, monkeypatch, tmp_path):
+def test_a_live_realsense_is_read_through_the_sdk(sdk, noise, tmp_path):
     rgb = noise(1)[0]
     depth = np.full((48, 64), 12_340, np.uint16)
     path = sdk.record(tmp_path / "a.db3", rgb, depth, (40, 60), (0, 0, 0), (0, 0, 0), unit=0.0001)
-    played = sdk.rs.config()
-    played.enable_device_from_file(str(path))
-    monkeypatch.setattr(sdk.rs, "config", lambda: played)
-    frame = next(open_stream("realsense"))
-    assert (frame.colour == rgb[..., ::-1]).all()
-    assert (frame.camera, frame.depth_mm[24, 32], frame.intrinsics.fx) == ("42", 1234, 60)
+    ((colour, depth_mm, camera, lens),) = sdk.play(path, mode="live")
+    assert (colour == rgb[..., ::-1]).all()
+    assert (camera, depth_mm[24, 32], lens.fx) == ("42", 1234, 60)
 
 
 def test_a_webcam_that_stops_is_an_error(monkeypatch, noise):
