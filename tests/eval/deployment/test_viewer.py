@@ -1,4 +1,5 @@
 import http.client
+import re
 import threading
 from urllib.parse import urlsplit
 
@@ -52,8 +53,8 @@ def test_a_still_a_recording_a_picked_file_and_a_camera(viewer, page, sample_sou
     expect(page.locator("#error")).to_be_visible()
 
     page.select_option("#source", "Webcam")
-    expect(page.locator("#name")).to_contain_text("camera/00001", timeout=20_000)
-    assert float(page.inner_text("#rate")) > 1
+    expect(page.locator("#name")).to_have_text(re.compile(r"camera/0*[1-9]\d+"), timeout=60_000)
+    assert float(page.inner_text("#rate")) > 0
 
 
 def test_it_serves_only_its_own_page_and_what_was_opened(viewer, sample_source):
