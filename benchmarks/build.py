@@ -2,8 +2,9 @@
 
     python benchmarks/build.py LABELME_DIR --peer-python PYTHON [--repeats 2]
 
-The folder is flat. PYTHON has cleanvision, labelme2yolo and albumentations. Both sides use every core, split
-7:2:1, and write one augmented JPEG of quality 95 for each training image.
+The folder is flat, and on the same file system as TMPDIR. PYTHON has cleanvision, labelme2yolo and
+albumentations. Both sides use every core, split 7:2:1, and write one augmented JPEG of quality 95 for each
+training image.
 """
 
 import argparse
@@ -63,7 +64,7 @@ def peer_build(source, out):
     kept.mkdir()
     for image in map(Path, set(lab.issues.index[~lab.issues["is_blurry_issue"]]) - repeats):
         for path in filter(Path.exists, (image, image.with_suffix(".json"))):
-            (kept / path.name).symlink_to(path)
+            (kept / path.name).hardlink_to(path)  # labelme2yolo passes over symbolic links.
     options = ["--output_format=polygon", "--val_size=0.2", "--test_size=0.1", f"--output_dir={out}"]
     subprocess.run(
         [Path(sys.executable).with_name("labelme2yolo"), f"--json_dir={kept}", *options], check=True
