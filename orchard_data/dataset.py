@@ -22,7 +22,7 @@ from orchard_data.outputs import write_atomic
 DATA_FILE = "data.yaml"
 DATASET_VERSION = 1
 LAST_BUILT = Path(".orchard-last")
-SPLITS = ("train", "val", "test")
+SPLITS = ("train", "val", "test")  # In rising order of precedence.
 BLURRED_SPLITS = ("val-blurred", "test-blurred")
 
 

@@ -10,13 +10,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from orchard_data.quality.layout import Layout, gather
+from orchard_data.quality.layout import DRIFT_MARGIN, Layout, gather
 from orchard_data.records import Capture
 
 NEAR_S = 5.0  # Frames of a recording this close in time are taken to overlap...
 NEAR_IN_MOSAIC_S = 1.0  # ...unless the pixels tell how far the view has moved.
-
-_MARGIN = 1.0  # View pixels, for the drift of a mosaic.
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +92,7 @@ class Grouping:
         by_key = {self.items[index].key: index for index in those}
         found = {i: by_key[key] for i in these if (key := self.items[i].key) is not None and key in by_key}
         found.update(self._near_in_time(these, those))
-        return found | self.layout.overlapping(these, those, _MARGIN)
+        return found | self.layout.overlapping(these, those, DRIFT_MARGIN)
 
     def _timelines(self, indices: Iterable[int]) -> dict[str, list[int]]:
         timed = sorted((index for index in indices if index in self.times), key=self.times.__getitem__)

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchard_data.balance import Floats, deal
+from orchard_data.dataset import SPLITS
 from orchard_data.errors import InputError, suggest
 from orchard_data.grouping import Grouping, Item
 from orchard_data.quality.layout import Layout, gather
 
-SPLITS = ("train", "val", "test")  # In rising order of precedence.
 DEFAULT_RATIOS = {"train": 7, "val": 2, "test": 1}
 TOLERANCE = 0.05
 LONG_PASS = 30  # Kept images.

@@ -7,9 +7,8 @@ import os
 import signal
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from importlib import import_module
@@ -22,6 +21,7 @@ import loky
 
 from orchard_data.console import progress
 from orchard_data.errors import InputError
+from orchard_data.pipeline import submit_ahead
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -91,14 +91,8 @@ class Workers(ExitStack):
         return pool
 
     def _spread(self, function: Callable[[Job], Result], jobs: Iterator[Job]) -> Iterator[Result]:
-        pending: deque[Future[Result]] = deque()
         try:
-            for job in jobs:
-                pending.append(self._pool.submit(function, job))
-                if len(pending) > 4 * self.count:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            yield from submit_ahead(self._pool, function, jobs, 4 * self.count)
         except BrokenExecutor:
             remedy = "Memory may have run out: try fewer with --workers."
             raise InputError("a worker process", "stopped without a result", remedy) from None

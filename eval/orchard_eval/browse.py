@@ -29,8 +29,8 @@ def load_evaluation(evaluation: Evaluation, dataset: Dataset | None = None, heat
     fo, collection = connect(), new_collection(evaluation.name)
     collection.add_samples(_samples(evaluation, None, dataset, heat), dynamic=True)
     if evaluation.blurred:
-        own_row = [name for name in evaluation.rows if name not in evaluation.scores.rows]
-        collection.add_samples(_samples(evaluation.blurred, own_row, dataset, heat), dynamic=True)
+        blurred = _samples(evaluation.blurred, [evaluation.blurred_row], dataset, heat)
+        collection.add_samples(blurred, dynamic=True)
     for outcome, field, count in (("missed", "truth", "fn"), ("false", "predictions", "fp")):
         for name in (name for name, row in evaluation.rows.items() if getattr(row, count)):
             counted = fo.ViewField("scenarios").contains(fo.ViewExpression.literal([name]))

@@ -233,12 +233,8 @@ def to_rows(
     image_id: int | str,
     file_name: str,
 ) -> list[Row]:
-    if not detections:
-        return []
-    width, height = size_wh
-    runs = [{"size": [height, width], "counts": found.run_lengths(size_wh)} for found in detections]
     rows = []
-    for found, code in zip(detections, rle.frPyObjects(runs, height, width), strict=True):
+    for found, code in zip(detections, encode_masks(detections, size_wh), strict=True):
         left, top, right, bottom = found.box_xyxy
         rows.append(
             {
@@ -248,7 +244,19 @@ def to_rows(
                 "category_name": class_names[found.class_id],
                 "score": found.score,
                 "bbox": [round(value, 2) for value in (left, top, right - left, bottom - top)],
-                "segmentation": {"size": [height, width], "counts": code["counts"].decode()},
+                "segmentation": code,
             }
         )
     return rows
+
+
+def encode_masks(detections: Sequence[Detection], size_wh: SizeWH) -> list[dict[str, Any]]:
+    """Return each mask as COCO's compressed run lengths of the whole image."""
+    if not detections:
+        return []
+    width, height = size_wh
+    runs = [{"size": [height, width], "counts": found.run_lengths(size_wh)} for found in detections]
+    return [
+        {"size": [height, width], "counts": code["counts"].decode()}
+        for code in rle.frPyObjects(runs, height, width)
+    ]

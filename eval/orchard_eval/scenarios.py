@@ -63,15 +63,17 @@ class Evaluation:
     predictions: Predictions | None = None  # Those that we made.
     blurred: Evaluation | None = None
 
+    @property
+    def blurred_row(self) -> str:
+        """The name of the blurred frames' row, which gives way to a user's tag."""
+        return f"{BLURRED}/dropped" if BLURRED in self.scores.rows else BLURRED
+
     @cached_property
     def rows(self) -> dict[str, Row]:
         """The rows of `scores`, and the blurred frames as one more."""
         if not self.blurred:
             return self.scores.rows
-        name, row = (
-            f"{BLURRED}/dropped" if BLURRED in self.scores.rows else BLURRED,
-            self.blurred.scores.overall,
-        )
+        name, row = self.blurred_row, self.blurred.scores.overall
         return self.scores.rows | {
             name: replace(row, selection=replace(row.selection, name=name, kind="blurred"))
         }

@@ -26,10 +26,11 @@ def group_keys(project: Project, inputs: Sequence[Input]) -> list[str | None]:
     keys: list[str | None] = [None] * len(inputs)
     if settings.groups:
         table = _read_keys(resolve(project.base, settings.groups))
-        keys = [next(filter(None, map(table.get, _spellings(found.source))), None) for found in inputs]
+        spellings = [_spellings(found.source) for found in inputs]
+        keys = [next(filter(None, map(table.get, names)), None) for names in spellings]
         if not any(keys):
             raise InputError(settings.groups, "names no image of the sources", "Give each file's name.")
-        if unused := sorted(table.keys() - {name for found in inputs for name in _spellings(found.source)}):
+        if unused := sorted(set(table).difference(*spellings)):
             log.warning(
                 "%s: rows that name no image: %d, such as %s", settings.groups, len(unused), unused[0]
             )

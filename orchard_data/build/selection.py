@@ -12,6 +12,7 @@ from orchard_data.build.inspection import Facts
 from orchard_data.build.keys import group_keys
 from orchard_data.classes import ClassMap, label_key
 from orchard_data.config import DatasetConfig
+from orchard_data.dataset import SPLITS
 from orchard_data.errors import InputError, InputErrors
 from orchard_data.grouping import Item
 from orchard_data.lock import Lock
@@ -20,7 +21,7 @@ from orchard_data.project import Project
 from orchard_data.quality.blur import MIN_SHARPNESS, blur_reason, is_blurred
 from orchard_data.quality.duplicates import find_duplicates
 from orchard_data.quality.overlap import Layout, find_overlaps
-from orchard_data.split import SPLITS, Split, assign_splits
+from orchard_data.split import Split, assign_splits
 
 LABELS_DIFFER = "; labels differ: "
 SAME_AREA = 0.02  # Two drawings of one fruit differ by more than this.

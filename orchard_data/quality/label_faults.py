@@ -63,9 +63,8 @@ def _outline_faults(sample: Sample) -> Iterator[tuple[str, str]]:
     for second in np.flatnonzero((iou >= DOUBLED_IOU).any(axis=0)).tolist():
         first = int(iou[:, second].argmax())
         yield "doubled", f"{name(fruit[second])} repeats {name(fruit[first])} (IoU {iou[first, second]:.2f})"
-    inside = shapely.box(
-        1, 1, *np.subtract(sample.frame.size_wh, 1)
-    )  # The frame may cut a fruit to a sliver.
+    # The frame may cut a fruit to a sliver.
+    inside = shapely.box(1, 1, *np.subtract(sample.frame.size_wh, 1))
     for one in fruit:
         width = 2 * one.outline.area / one.outline.length
         if width < SLIVER_WIDTH_PX and inside.contains(one.outline):

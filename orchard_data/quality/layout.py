@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 Key = TypeVar("Key", bound=Hashable)
 
+DRIFT_MARGIN = 1.0  # View pixels by which a place in a mosaic may be off.
+
 
 def gather(indices: Iterable[int], key: Callable[[int], Key | None]) -> dict[Key, list[int]]:
     """Return the indices by key, leaving out those without one."""

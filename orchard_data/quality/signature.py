@@ -13,7 +13,6 @@ from orchard_data.images import Image
 from orchard_data.quality.landmarks import find_landmarks
 from orchard_data.quality.sharpness import JUDGED_SHORT_SIDE, measure_sharpness
 
-SIGNATURE_VERSION = 1
 VIEW_SIDE = 160  # Positions and shifts are in "view pixels": those of the image scaled to this long side.
 THUMBNAIL_SCALE = 0.5
 

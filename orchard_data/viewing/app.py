@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from hotcoco import mask as rle
 from platformdirs import user_cache_path
 
 from orchard_data.console import log
 from orchard_data.errors import InputError, require_extra
 from orchard_data.formats.tag_csv import read_tags, update_tags
+from orchard_data.masks import cropped
 from orchard_data.scenarios import normalise_tag
 from orchard_data.viewing.overlays import class_colour, css_colour
 
@@ -68,9 +68,8 @@ def new_collection(name: str) -> Any:
     colours = [
         {"path": field, "fieldColor": css_colour(class_colour(n))} for n, field in enumerate(_COLOURED)
     ]
-    collection.app_config.color_scheme = fo.ColorScheme(
-        fields=colours, opacity=0.4
-    )  # Its own are lost in leaves.
+    # FiftyOne's own colours are lost among leaves.
+    collection.app_config.color_scheme = fo.ColorScheme(fields=colours, opacity=0.4)
     collection.save()
     return collection
 
@@ -78,12 +77,12 @@ def new_collection(name: str) -> Any:
 def region(mask: dict[str, Any], label: str, **fields: object) -> Any:
     """Return a COCO mask as a FiftyOne detection, whose own mask spans just its box."""
     height, width = mask["size"]
-    left, top, box_width, box_height = map(int, rle.to_bbox(mask))
-    pixels = rle.decode(mask)[top : top + box_height, left : left + box_width]
+    (rows, columns), pixels = cropped(mask)
+    corner_and_size = (columns.start, rows.start, *pixels.shape[::-1])
     return connect().Detection(
         label=label,
-        bounding_box=[left / width, top / height, box_width / width, box_height / height],
-        mask=np.ascontiguousarray(pixels, bool) if pixels.size else None,
+        bounding_box=np.divide(corner_and_size, (width, height) * 2).tolist(),
+        mask=np.ascontiguousarray(pixels) if pixels.size else None,
         **fields,
     )
 
@@ -124,7 +123,7 @@ class TagKeeper:
         self._saved = current
 
 
-def show(collection: Any, tags_csv: Path, *, view: Any = None, port: int = 0, browser: bool = True) -> None:
+def show(collection: Any, tags_csv: Path, *, port: int = 0, browser: bool = True) -> None:
     """Serve the App until Ctrl-C, saving tags as they are set."""
     keeper = TagKeeper(collection, tags_csv)
     try:
@@ -132,9 +131,7 @@ def show(collection: Any, tags_csv: Path, *, view: Any = None, port: int = 0, br
             port = probe.getsockname()[1]
     except OSError as error:
         raise InputError(f"--port {port}", f"cannot be used ({error.strerror})", "Leave it out.") from None
-    session = connect().launch_app(
-        collection, view=view, address=LOOPBACK, port=port, remote=True, auto=False
-    )
+    session = connect().launch_app(collection, address=LOOPBACK, port=port, remote=True, auto=False)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     url = f"http://{LOOPBACK}:{port}/"
     try:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from orchard_data.console import progress
 from orchard_data.images import Image, read_image
-from orchard_eval.predict import Model, bundle_faults, map_on, to_rows
+from orchard_data.masks import cropped
+from orchard_eval.predict import Model, bundle_faults, encode_masks, map_on
 from orchard_eval.runtime import Detection
 from orchard_eval.scoring.regions import Id, Rle
 from orchard_eval.splits import Split
@@ -85,9 +86,7 @@ def suspects_in(
     """`rows` are the image's annotations in the split's truth."""
     fruit, outlined, suspects = split.truth.fruit, np.zeros(belief.shape, bool), []
     for row in rows.tolist():
-        left, top, width, height = map(int, rle.to_bbox(fruit.masks[row]))
-        window = np.s_[top : top + height, left : left + width]
-        mask = rle.decode(fruit.masks[row])[window] > 0
+        window, mask = cropped(fruit.masks[row])
         outlined[window] |= mask
         if mask.any() and not fruit.ignored[row]:
             emptiness = 1 - belief[window][mask].mean() / PLAIN_BELIEF
@@ -101,21 +100,13 @@ def suspects_in(
             belief[found.window][found.mask].mean() * (1 - outlined[found.window][found.mask].mean())
         )
         if score >= LEAST_SCORE:
-            (result,) = to_rows([found._replace(class_id=0)], belief.shape[::-1], [""], 0, "")
-            mask = result["segmentation"]
-            shares = [_shared(mask, fruit.masks[row]) for row in real]
+            (mask_code,) = encode_masks([found], belief.shape[::-1])
+            shares = [_shared(mask_code, fruit.masks[row]) for row in real]
             if max(shares, default=0) > SAME_PLACE:
-                suspects.append(
-                    Suspect(
-                        path,
-                        "poor fit",
-                        POOR_FIT_WEIGHT * score,
-                        mask,
-                        fruit.id[real[int(np.argmax(shares))]],
-                    )
-                )
+                nearest = fruit.id[real[int(np.argmax(shares))]]
+                suspects.append(Suspect(path, "poor fit", POOR_FIT_WEIGHT * score, mask_code, nearest))
             else:
-                suspects.append(Suspect(path, "no outline", score, mask))
+                suspects.append(Suspect(path, "no outline", score, mask_code))
     return _one_a_place([suspect for suspect in suspects if suspect.score >= LEAST_SCORE])
 
 

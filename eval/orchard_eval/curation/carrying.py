@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
-import shapely
+from shapely.affinity import translate
 
 from orchard_data.geometry import repair
 from orchard_data.images import Image
@@ -45,6 +45,6 @@ def carry(fruit: Sequence[Instance], before: Image, after: Image) -> Iterator[In
             cv2.TM_CCOEFF_NORMED,
         )
         _, best, _, place = cv2.minMaxLoc(scores)
-        moved = shapely.transform(one.outline, (start + place - low).__radd__)
+        moved = translate(one.outline, *(start + place - low))
         if best >= MIN_CORRELATION and (outline := repair(moved, tuple(size_wh))):
             yield replace(one, outline=outline, tags={})

@@ -18,7 +18,7 @@ from orchard_data.geometry import outline_from_mask
 from orchard_data.images import Image, decode_checked, read_image
 from orchard_data.pipeline import map_ahead
 from orchard_data.quality.blur import is_blurred
-from orchard_data.quality.layout import Layout
+from orchard_data.quality.layout import DRIFT_MARGIN, Layout
 from orchard_data.quality.overlap import find_overlaps
 from orchard_data.quality.signature import Signature, sign
 from orchard_data.scenarios import FRUIT_SCENARIOS, SUGGESTED
@@ -33,7 +33,6 @@ from orchard_eval.splits import Split
 LEAST_CONF = 0.1
 LEAST_DOUBT = 0.1  # A frame in which the model sees nothing may still hold fruit.
 MIN_FRUIT = 20  # For a scenario's missed rate to be believed.
-MARGIN = 1.0  # View pixels, for the drift of a mosaic.
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ def suggest_frames(
     signed = map_ahead(lambda path: sign(read_image(path)), held_out if seen else [], 2)
     signatures = [*(one.signature for one in seen), *progress(signed, "Reading val and test", len(held_out))]
     layout = find_overlaps(signatures)
-    leaking = layout.overlapping(range(len(seen)), range(len(seen), len(signatures)), MARGIN)
+    leaking = layout.overlapping(range(len(seen)), range(len(seen), len(signatures)), DRIFT_MARGIN)
     if len(leaking) == len(seen):
         cause = "has no sharp, unlabelled frame that is clear of val and test"
         raise InputError(folders[0], cause, "Ingest more recordings, or name another folder.")

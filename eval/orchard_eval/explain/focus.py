@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from hotcoco import mask as rle
 
+from orchard_data.masks import cropped
 from orchard_eval.explain.gradcam import Heat
 from orchard_eval.scoring import Truth
 from orchard_eval.scoring.selections import Selection
@@ -37,9 +37,7 @@ class HeatTally:
         unclaimed = heat.copy()
         for row in self._rows_of_image[image_index].tolist():
             if not self._fruit.ignored[row]:
-                left, top, width, height = map(int, rle.to_bbox(self._fruit.masks[row]))
-                window = np.s_[top : top + height, left : left + width]
-                inside = rle.decode(self._fruit.masks[row])[window] > 0
+                window, inside = cropped(self._fruit.masks[row])
                 self._shares[row] = unclaimed[window][inside].sum() / total, inside.sum() / heat.size
                 unclaimed[window][inside] = 0  # Where outlines overlap, heat counts once.
 

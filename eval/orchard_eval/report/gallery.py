@@ -50,8 +50,7 @@ def gallery(evaluations: Sequence[Evaluation], pictures: int) -> dict[str, Any]:
 
 
 def _failures(evaluation: Evaluation, evaluations: Sequence[Evaluation]) -> Iterator[Failure]:
-    own = evaluation.scores.rows
-    blurred_row = tuple(name for name in evaluation.rows if name not in own)
+    blurred_row = (evaluation.blurred_row,)
     for part, peers in (
         (evaluation, evaluations),
         (evaluation.blurred, [each.blurred for each in evaluations]),

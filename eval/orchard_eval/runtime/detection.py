@@ -22,11 +22,6 @@ class Detection(NamedTuple):
         (left, top), (height, width) = self.offset_xy, self.mask.shape
         return slice(top, top + height), slice(left, left + width)
 
-    def full_mask(self, image_wh: SizeWH) -> np.ndarray:
-        mask = np.zeros(image_wh[::-1], bool)
-        mask[self.window] = self.mask
-        return mask
-
     def run_lengths(self, image_wh: SizeWH) -> np.ndarray:
         """Return COCO's uncompressed counts for the whole image, reading only the cropped mask."""
         (left, top), (height, width) = self.offset_xy, self.mask.shape
