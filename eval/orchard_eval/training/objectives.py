@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,9 +14,11 @@ from torch.utils._pytree import tree_map_only
 from torchvision.ops import box_convert
 from ultralytics.nn.tasks import SegmentationModel
 from ultralytics.utils.loss import BboxLoss, E2ELoss
+from ultralytics.utils.tal import SegTaskAlignedAssigner
 
 from orchard_eval.models.box_losses import make_box_loss
 from orchard_eval.models.variants import MASK_RCNN, Variant
+from orchard_eval.training.assignment import box_and_mask_overlaps
 from orchard_eval.training.batches import Batch
 from orchard_eval.training.mask_loss import boxed_mask_loss
 
@@ -81,6 +84,8 @@ class YoloObjective(nn.Module):
         for branch in (self.criterion.one2many, self.criterion.one2one) if paired else (self.criterion,):
             branch.bbox_loss = BoxTerm(branch.reg_max, make_box_loss(box_loss, steps)).to(branch.device)
             branch.calculate_segmentation_loss = boxed_mask_loss
+            if isinstance(branch.assigner, SegTaskAlignedAssigner):
+                branch.assigner.pair_overlaps = partial(box_and_mask_overlaps, branch.assigner)
             self.box_terms.append(branch.bbox_loss)
 
     def forward(self, batch: Batch, epoch: int) -> Losses:
