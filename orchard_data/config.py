@@ -200,14 +200,14 @@ class _Loader(yaml.BaseLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in keys:
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in keys:
                 raise yaml.MarkedYAMLError(
                     problem=f"'{key.value}' is given twice",
                     problem_mark=key.start_mark,
                     note="Keep one of them.",
                 )
-            keys.add(str(key.value))
+            keys.add(key.value)
         return super().construct_mapping(node, deep)
 
 
