@@ -112,9 +112,6 @@ class Dataset:
             write_atomic(path, truth_from_yolo(self, split))
         return path
 
-    def content_hashes(self, split: str) -> set[str]:
-        return {content_hash(image.read_bytes()) for image in self.images(split)}
-
     def row_of(self, image: Path) -> ManifestRow | None:
         return self._rows_by_image.get("/".join(image.parts[-3:]))
 
@@ -122,11 +119,6 @@ class Dataset:
         """Return what the user calls a written image."""
         row = self.row_of(image)
         return row.source if row else image.name
-
-    def group_of(self, image: Path) -> str:
-        """An image of which nothing is known is a group of its own."""
-        row = self.row_of(image)
-        return row.group if row else image.name
 
     @cached_property
     def source_folders(self) -> dict[str, Path]:
@@ -175,10 +167,6 @@ class BuiltDataset(Dataset):
 
     def coco_path(self, split: str) -> Path:
         return self.root / "coco" / f"{_checked(split)}.json"
-
-    def content_hashes(self, split: str) -> set[str]:
-        """Return the hashes of the source images, and of the files as written."""
-        return {value for row in self._rows_in(split) for value in (row.content_hash, row.file_hash)}
 
     def _rows_in(self, split: str) -> list[ManifestRow]:
         _checked(split)

@@ -14,14 +14,16 @@ from orchard_eval.cli.options import AsJson, Data
 Epochs = Annotated[int | None, Option(min=1, help="Default: the recipe's.")]
 Batch = Annotated[int | None, Option(min=1, help="Default: the recipe's. It shrinks to fit memory and data.")]
 TrainingSize = Annotated[int | None, Option("--imgsz", min=64, help="Long side in pixels. Default: 640.")]
-RecipeName = Annotated[str | None, Option("--recipe", help="lgvm, dsw or quick. Default: the paper's.")]
+RecipeName = Annotated[
+    str | None, Option("--recipe", help="orchard, lgvm, dsw or quick. Default: the model's.")
+]
 Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe's setting.")]
 Weights = Annotated[str | None, Option(help="Start from a .pt, a run, or yolov8n-seg.pt (downloaded).")]
 Devices = Annotated[str | None, Option("--device", help="cpu, 0, or 0,1 for several. Default: a GPU if any.")]
 
 
 def train(
-    model: Annotated[str, Option(help="A variant, such as lgvm, dsw or yolov8n+gsconv+wiou.")],
+    model: Annotated[str, Option(help="A variant, such as orchard, lgvm, dsw or yolov8n+gsconv+wiou.")],
     data: Data = None,
     epochs: Epochs = None,
     imgsz: TrainingSize = None,
@@ -49,7 +51,8 @@ def study(
     name: Annotated[str, Argument(help="A paper's table, such as apple-ablation, or a name for your own.")],
     data: Data = None,
     models: Annotated[
-        list[str] | None, Option("--model", help="Repeat it. The first is the baseline.")
+        list[str] | None,
+        Option("--model", help="VARIANT, VARIANT@RECIPE or a trained model. The first is the baseline."),
     ] = None,
     predictions: Annotated[list[Path] | None, Option(help="Another tool's COCO results, as a row.")] = None,
     seeds: Annotated[int, Option(min=1, max=100)] = 3,

@@ -22,7 +22,7 @@ def resolve_model(spec: str, data: Path | None = None) -> Path:
     path = Path(spec)
     if path.is_file() or (path / DESCRIPTION_FILE).is_file():
         return path.parent if path.suffix in (".json", ".safetensors") else path
-    if path.suffix or len(path.parts) > 1:
+    if looks_like_path(spec):
         cause = "holds no finished model" if path.is_dir() else "does not exist"
         raise InputError(path, cause, "Give a finished run, an export folder or an Ultralytics .pt.")
 
@@ -46,6 +46,10 @@ def resolve_model(spec: str, data: Path | None = None) -> Path:
     rebuilt = "" if record.fingerprint == dataset.fingerprint else "; the data set has changed since"
     log.info("%s is %s: %d epochs, val mask AP50 %s%s", name, folder, record.epochs, score, rebuilt)
     return folder
+
+
+def looks_like_path(spec: str) -> bool:
+    return bool(Path(spec).suffix) or len(Path(spec).parts) > 1
 
 
 def remember_run(folder: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import deepcopy
+from itertools import pairwise
 
 import orchard_eval.models.offline  # noqa: F401
 
@@ -16,7 +17,7 @@ from orchard_eval.models.blocks.dualconv import DualConv
 from orchard_eval.models.blocks.gsconv import GSConv, reorder_inputs
 from orchard_eval.models.blocks.scsa import SCSA
 from orchard_eval.models.blocks.vovgscsp import VoVGSCSP
-from orchard_eval.models.variants import MASK_RCNN, PRETRAINED, SCSA_HEADS, ULTRALYTICS_FILES, Variant
+from orchard_eval.models.variants import MASK_RCNN, ORCHARD, SCSA_HEADS, ULTRALYTICS_FILES, Variant
 
 DOWNSAMPLING = (1, 3, 5, 7)
 BACKBONE_C2F = (2, 4, 6, 8)
@@ -26,11 +27,13 @@ NECK_C2F = (12, 15, 18, 21)
 
 def build_network(variant: Variant, classes: int, fetch_pretrained: bool = False) -> SegmentationModel:
     """Return the untrained network. Pretrained parts are downloaded only with `fetch_pretrained`."""
-    pretrained = fetch_pretrained and PRETRAINED in variant.parts
+    pretrained = fetch_pretrained and variant.pretrained
     if variant.base == MASK_RCNN:
         from orchard_eval.models.mask_rcnn import build_mask_rcnn
 
         return build_mask_rcnn(classes, pretrained)
+    if variant.base == ORCHARD:
+        return _build_orchard(classes, pretrained)
 
     config = yaml_model_load(ULTRALYTICS_FILES[variant.base])
     if config["head"][-1][2] == "Detect":
@@ -62,6 +65,7 @@ def fold_network(network: SegmentationModel) -> SegmentationModel:
     """Return a copy for inference, with batch norm fused and the papers' blocks in plain operators."""
     folded = deepcopy(network).eval().requires_grad_(False).fuse(verbose=False)
     for module in list(folded.modules()):
+        _fuse_timm_norms(module)
         if isinstance(module, VoVGSCSP | SCSA):
             module.fold()
         elif isinstance(module, Bottleneck) and isinstance(module.cv2, DualConv):
@@ -70,6 +74,29 @@ def fold_network(network: SegmentationModel) -> SegmentationModel:
         if isinstance(layer, GSConv):
             reorder_inputs(folded.model[index + 1].cv1.conv, layer.drop_shuffle())
     return folded.requires_grad_(False)
+
+
+def _fuse_timm_norms(block: nn.Module) -> None:
+    """timm follows a convolution with one layer that is both batch norm and activation."""
+    for (conv_name, conv), (norm_name, norm) in pairwise(list(block.named_children())):
+        if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and hasattr(norm, "act"):
+            setattr(block, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
+            setattr(block, norm_name, norm.act)
+
+
+def _build_orchard(classes: int, pretrained: bool) -> SegmentationModel:
+    from orchard_eval.models.orchard import STRIDES, Pyramid, ThinHead
+
+    outputs = range(1, len(STRIDES) + 2)
+    network = SegmentationModel.__new__(SegmentationModel)  # Its constructor can only parse stock layers.
+    nn.Module.__init__(network)
+    network.model = nn.Sequential(
+        _place(Pyramid(pretrained), 0, -1),
+        *(_place(Index(index - 1), index, 0) for index in outputs),
+        _place(ThinHead(classes), outputs.stop, list(outputs)),
+    )
+    network.save, network.stride = [0, *outputs], network.model[-1].stride
+    return network
 
 
 def _width(c2f: nn.Module) -> int:

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import orchard_eval.models.offline  # noqa: F401
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+from ultralytics.nn.modules import Proto
 
 from orchard_eval.models.devices import keep_freed_memory
 from orchard_eval.models.network import fold_network
 from orchard_eval.runtime.backends import Backend
 
 if TYPE_CHECKING:
-    from ultralytics.nn.modules import Proto
     from ultralytics.nn.tasks import SegmentationModel
 
 
@@ -30,13 +32,14 @@ class RawHeads(nn.Module):
         *layers, head = folded.model
         self.layers = nn.ModuleList(layers)
         self.sources: list[int | list[int]] = [layer.f for layer in layers]
-        self.level_sources: list[int] = list(head.f)
-        self.levels = len(self.level_sources)
+        self.levels: int = head.nl
+        self.level_sources: list[int] = head.f[: self.levels]
+        self.prototype_source: int = head.f[self.levels :][0] if len(head.f) > self.levels else head.f[0]
         branches = head.one2one if head.end2end else head.one2many
         levels = zip(branches["box_head"], branches["cls_head"], branches["mask_head"], strict=True)
         self.branches = nn.ModuleList(branch for level in levels for branch in level)
         self.prototypes = head.proto
-        if for_cpu:
+        if for_cpu and isinstance(self.prototypes, Proto):
             _merge_upsampling(self.prototypes)
         self.prototypes_read_every_level = hasattr(head.proto, "feat_refine")  # As YOLO26's do.
         self.eval()
@@ -50,7 +53,9 @@ class RawHeads(nn.Module):
         levels = [maps[index] for index in self.level_sources]
         per_level = len(self.branches) // self.levels
         heads = [branch(levels[index // per_level]) for index, branch in enumerate(self.branches)]
-        return *heads, self.prototypes(levels if self.prototypes_read_every_level else levels[0])
+        return *heads, self.prototypes(
+            levels if self.prototypes_read_every_level else maps[self.prototype_source]
+        )
 
 
 @torch.no_grad()

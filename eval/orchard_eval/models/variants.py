@@ -9,6 +9,7 @@ from orchard_data.errors import InputError, suggest
 
 STOCK = "yolov8n"
 MASK_RCNN = "mask-rcnn"
+ORCHARD = "orchard"
 # Ultralytics has no YOLOv5 segmentation head, so the name says which one is used.
 ULTRALYTICS_FILES = {
     STOCK: "yolov8n-seg.yaml",
@@ -18,14 +19,14 @@ ULTRALYTICS_FILES = {
     "yolo12n": "yolo12n-seg.yaml",
     "yolo26n": "yolo26n-seg.yaml",
 }
-BASES = (*ULTRALYTICS_FILES, MASK_RCNN)
+BASES = (ORCHARD, *ULTRALYTICS_FILES, MASK_RCNN)
 
 BACKBONES = ("mobilenetv2", "mobilenetv3", "ghostnet", "shufflenetv2")
 SCSA_HEADS = ("scsa-small", "scsa-medium", "scsa-large")
 BLOCKS = ("gsconv", "vovgscsp", "dual-backbone", "dual-neck", *SCSA_HEADS)
 BOX_LOSSES = ("ciou", "mpdiou", "mpdiou-box", "wiou")
-PRETRAINED = "pretrained"
-PARTS = (*BACKBONES, PRETRAINED, *BLOCKS, *BOX_LOSSES)
+PRETRAINED, SCRATCH = "pretrained", "scratch"
+PARTS = (*BACKBONES, PRETRAINED, SCRATCH, *BLOCKS, *BOX_LOSSES)
 
 SHORTHANDS = {"dual": ("dual-backbone", "dual-neck"), "scsa-all": SCSA_HEADS, "scsa": ("scsa-small",)}
 PAPER_CHANGES = {"lgvm": ("mpdiou", "gsconv", "vovgscsp"), "dsw": ("dual", "scsa", "wiou")}
@@ -58,6 +59,16 @@ class Variant:
         return next((part for part in self.parts if part in BOX_LOSSES), "ciou")
 
     @property
+    def pretrained(self) -> bool:
+        """Whether training starts by downloading ImageNet weights."""
+        return PRETRAINED in self.parts or (self.base == ORCHARD and SCRATCH not in self.parts)
+
+    @property
+    def magnify(self) -> float:
+        """How much larger a frame it reads in the time that YOLOv8n takes."""
+        return 1.5 if self.base == ORCHARD else 1.0
+
+    @property
     def backbone(self) -> str | None:
         return next((part for part in self.parts if part in BACKBONES), None)
 
@@ -88,11 +99,16 @@ def _check_fit(name: str, variant: Variant) -> None:
         if len(clash := [part for part in variant.parts if part in rivals]) > 1:
             raise InputError(name, f"{' and '.join(clash)} replace the same layers", "Keep one of them.")
     if variant.base == STOCK:
-        allowed = set(PARTS) - (set() if variant.backbone else {PRETRAINED})
+        allowed = set(PARTS) - {SCRATCH} - (set() if variant.backbone else {PRETRAINED})
     else:
-        allowed = {PRETRAINED} if variant.base == MASK_RCNN else set(BOX_LOSSES)
+        allowed = {MASK_RCNN: {PRETRAINED}, ORCHARD: {SCRATCH, *BOX_LOSSES}}.get(
+            variant.base, set(BOX_LOSSES)
+        )
     if misfits := [part for part in variant.parts if part not in allowed]:
-        remedy = f"Blocks and backbones go on {STOCK}; {PRETRAINED} goes with a backbone or {MASK_RCNN}."
+        remedy = (
+            f"Blocks and backbones go on {STOCK}; {PRETRAINED} goes with a backbone or {MASK_RCNN}, "
+            f"and {SCRATCH} with {ORCHARD}."
+        )
         raise InputError(name, f"{misfits[0]} does not fit {variant.base}", remedy)
 
 

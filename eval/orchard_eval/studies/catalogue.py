@@ -6,10 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from orchard_data.errors import InputError, suggest
+from orchard_eval.models.lookup import looks_like_path
 from orchard_eval.models.variants import (
     BACKBONE_SWAPS,
     DUAL_PLACES,
     MASK_RCNN,
+    ORCHARD,
+    SCRATCH,
     SCSA_PLACES,
     STOCK,
     ablation,
@@ -20,15 +23,17 @@ from orchard_eval.models.variants import (
 @dataclass(frozen=True)
 class Study:
     title: str
-    variants: tuple[str, ...]  # The first is the baseline.
+    rows: tuple[
+        str, ...
+    ]  # Each is VARIANT, VARIANT@RECIPE or a trained model's path. The first is the baseline.
     recipe: str = "lgvm"
     conf: float = 0.5
     nms_iou: float = 0.5
     settings: Mapping[str, object] = field(default_factory=dict)
 
 
-def _pear(title: str, *variants: str) -> Study:
-    return Study(title, variants, "dsw", conf=0.25, nms_iou=0.45)
+def _pear(title: str, *rows: str) -> Study:
+    return Study(title, rows, "dsw", conf=0.25, nms_iou=0.45)
 
 
 STUDIES = {
@@ -46,14 +51,23 @@ STUDIES = {
         "Other YOLO models (pear paper, Table 6)",
         *(STOCK, "yolov5n-v8head", "yolov9c", "yolo11n", "yolo12n", "yolo26n", "dsw"),
     ),
+    "orchard": Study(
+        "What the recipe, the architecture and pretraining each give",
+        (STOCK, f"{STOCK}@{ORCHARD}", f"{ORCHARD}+{SCRATCH}", ORCHARD),
+        nms_iou=0.7,
+    ),
 }
 
 
 def find_study(name: str, models: Sequence[str] = ()) -> Study:
-    """`models` replaces a known study's variants, or makes a study of the user's own under a new name."""
+    """`models` replaces a known study's rows, or makes a study of the user's own under a new name."""
     if not models and name not in STUDIES:
         remedy = f"{suggest(name, STUDIES)} For a study of your own, list its variants with --model."
         raise InputError(name, "is not a study", remedy)
     study = STUDIES.get(name) or Study(name, (), nms_iou=0.7)
-    variants = (find_variant(model).name for model in models or study.variants)
-    return replace(study, variants=tuple(dict.fromkeys(variants)))
+    return replace(study, rows=tuple(dict.fromkeys(map(_respelt, models or study.rows))))
+
+
+def _respelt(row: str) -> str:
+    variant, at, recipe = row.partition("@")
+    return row if looks_like_path(row) else f"{find_variant(variant).name}{at}{recipe.strip().casefold()}"

@@ -22,9 +22,10 @@ CURVES = {
 
 
 def save_plots(entrants: Sequence[Entrant], out: Path) -> None:
+    timed = [entrant for entrant in entrants if entrant.latency_ms]
     trained = [entrant for entrant in entrants if entrant.histories]
     with paper_style():
-        save_figure(_accuracy_against_latency(trained), out / "accuracy-latency")
+        save_figure(_accuracy_against_latency(timed), out / "accuracy-latency")
         save_figure(_validation_curves(trained), out / "validation-curves")
 
 

@@ -4,36 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 
 from orchard_data.dataset import open_dataset
 from orchard_data.errors import InputError, InputErrors
-from orchard_data.formats.tables import read_table
-from orchard_data.images import read_image
 from orchard_data.outputs import write_atomic
-from orchard_eval.models.lookup import RUNS
-from orchard_eval.models.sizes import measure_size
-from orchard_eval.models.variants import find_variant
+from orchard_eval.models.lookup import RUNS, looks_like_path
+from orchard_eval.models.variants import ORCHARD, Variant, find_variant
 from orchard_eval.predict import open_model
-from orchard_eval.runtime.timing import measure
-from orchard_eval.scenarios import file_name
-from orchard_eval.scoring import read_truth, score
+from orchard_eval.scenarios import distinct_names, file_name, guard_leaks
+from orchard_eval.scoring import read_truth
 from orchard_eval.splits import Split
-from orchard_eval.studies.catalogue import find_study
+from orchard_eval.studies.catalogue import Study, find_study
+from orchard_eval.studies.entrants import Judge
+from orchard_eval.studies.errors import error_table, missed_table
 from orchard_eval.studies.folds import make_folds, truth_of
 from orchard_eval.studies.plots import save_plots
 from orchard_eval.studies.summary import Entrant, accuracy_table, scenario_table, verdict_table
 from orchard_eval.studies.trials import Trial, carry_out_here, carry_out_on_ray
 from orchard_eval.tables import Table, save_table
-from orchard_eval.training.job import HISTORY_FILE, Job, Material
-from orchard_eval.training.recipes import make_recipe
+from orchard_eval.training.job import Job, Material
+from orchard_eval.training.recipes import Recipe, recipe_for
 from orchard_eval.training.starting_weights import find_weights
-
-TIMED_IMAGES = 10
 
 
 @dataclass(frozen=True)
@@ -63,41 +58,53 @@ def run_study(
     """Train what is not yet trained, then compare. `predictions` adds other tools' COCO results as rows."""
     study, dataset = find_study(name, models), open_dataset(data)
     out = out or Path("reports") / f"study-{file_name(name)}"
-    recipe = recipe or study.recipe
     given = {key: value for key, value in (settings or {}).items() if value is not None}
-    training = make_recipe(recipe, {**study.settings, **given})
+    plans = {row: _plan(row, study, recipe, given) for row in study.rows if not looks_like_path(row)}
     start = find_weights(weights, data) if weights else None
 
     # Each part is what one run trains on, and the images that it then predicts.
     if folds:
-        parts = [(fold, fold.val) for fold in make_folds(dataset, folds)]
-        pooled = truth_of(dataset, [path for _, images in parts for path in images])
+        if len(plans) < len(study.rows):
+            raise InputError(
+                "--folds", "cannot score a model that is trained already", "Leave one of them out."
+            )
+        splits, scored_on = [], f"{folds} folds of train and val"
+        parts = [(fold, {scored_on: fold.val}) for fold in make_folds(dataset, folds)]
+        pooled = truth_of(dataset, [path for fold, _ in parts for path in fold.val])
         write_atomic(out / "truth.json", msgspec.json.encode(pooled))
-        truth, scored_on = read_truth(pooled), f"{folds} folds of train and val"
+        truths = {scored_on: read_truth(pooled)}
     else:
-        parts = [(Material.of(dataset), dataset.images(split))]
-        truth, scored_on = Split.of_dataset(dataset, split).truth, split
-    outsiders = [
-        Entrant(path.stem, [score(truth, path, conf=study.conf, resamples=0)]) for path in predictions
-    ]
+        choosing = ["val"] if split != "val" and dataset.images("val") else []
+        splits, scored_on = [Split.of_dataset(dataset, one) for one in (*choosing, split)], split
+        parts = [(Material.of(dataset), {one.name: one.files for one in splits})]
+        truths = {one.name: one.truth for one in splits}
+
+    # Whatever may be refused comes before the training.
+    judge = Judge(study, truths, device and device.split(",")[0], out)
+    outsiders = [judge.of_results(path) for path in predictions]
+    trained = {row: open_model(row, device=judge.device) for row in study.rows if row not in plans}
+    names = dict(zip(trained, distinct_names(list(trained.values())), strict=True)) if trained else {}
+    notes = [note for row, model in trained.items() for note in guard_leaks(model, names[row], splits, False)]
 
     runs = (RUNS / "studies").resolve()
     runs.mkdir(parents=True, exist_ok=True)
-    # By seed first, so that a study cut short has every variant.
-    replicates = {
-        (variant, seed): [
-            Trial(
-                Job(find_variant(variant), training, material, seed, start and start.resolve()),
-                runs,
-                images,
-                study.nms_iou,
-            )
-            for material, images in parts
-        ]
-        for seed in range(seeds)
-        for variant in study.variants
+    trials = {
+        row: {
+            seed: [
+                Trial(
+                    Job(plan.variant, plan.recipe, material, seed, start and start.resolve()),
+                    runs,
+                    images,
+                    study.nms_iou,
+                )
+                for material, images in parts
+            ]
+            for seed in range(seeds)
+        }
+        for row, plan in plans.items()
     }
-    due = [trial for trials in replicates.values() for trial in trials if not trial.results.is_file()]
+    # By seed first, so that a study cut short has every row.
+    due = [one for seed in range(seeds) for row in trials.values() for one in row[seed] if not one.is_done]
     faults = carry_out_on_ray(due, ray, device, pack) if ray and due else carry_out_here(due, device)
     failures = [
         InputError(trial.folder, f"failed: {fault}", "The same command tries it again.")
@@ -105,49 +112,55 @@ def run_study(
         if fault
     ]
 
-    entrants = {variant: Entrant(variant) for variant in study.variants}
-    for (variant, seed), trials in replicates.items():
-        if all(trial.results.is_file() for trial in trials):
-            entrant, results = entrants[variant], _pooled_results(trials)
-            write_atomic(out / "predictions" / f"{variant}-seed{seed}.json", msgspec.json.encode(results))
-            entrant.scores.append(score(truth, results, conf=study.conf, resamples=0))
-            entrant.histories += [read_table(trial.folder / HISTORY_FILE, ["epoch"]) for trial in trials]
-            if entrant.size is None:
-                entrant.size = measure_size(variant, len(dataset.class_names), training.imgsz)
-                entrant.latency_ms = _latency_ms(trials[0], study.conf, device)
-    if not any(entrant.scores for entrant in entrants.values()):
+    entrants = [
+        judge.of_runs(row, trials[row]) if row in plans else judge.of_model(names[row], trained[row], splits)
+        for row in study.rows
+    ]
+    if not any(entrant.scores for entrant in entrants):
         raise InputErrors(failures)
-
-    rows = [*entrants.values(), *outsiders]
     notes = [
-        f"In %, on {scored_on} of {dataset.root.name} ({len(truth.images):,} images); mean and standard "
-        f"deviation over seeds. P and R at confidence {study.conf:g}, NMS at IoU {study.nms_iou:g}. "
-        f"Recipe {recipe}, {training.epochs} epochs at {training.imgsz} px, "
-        f"from {start.name if start else 'scratch'}.",
+        f"In %, on {scored_on} of {dataset.root.name} ({len(truths[scored_on].images):,} images); mean and "
+        f"standard deviation over seeds. P and R at confidence {study.conf:g}, NMS at IoU {study.nms_iou:g}.",
+        *_training_notes(plans, start),
+        *notes,
         *(f"Missing, as it failed: {Path(failure.subject).name}." for failure in failures),
     ]
+    return StudyResult(out, _publish(study, [*entrants, *outsiders], notes, out), failures)
+
+
+class _Plan(NamedTuple):
+    variant: Variant
+    recipe_name: str
+    recipe: Recipe
+
+
+def _plan(row: str, study: Study, recipe: str | None, settings: Mapping[str, object]) -> _Plan:
+    """Rows share a recipe, but for one that names its own, and `orchard`, which is a recipe too."""
+    model, _, own = row.partition("@")
+    variant = find_variant(model)
+    name = own or recipe or (ORCHARD if variant.base == ORCHARD else study.recipe)
+    return _Plan(variant, name, recipe_for(variant, name, {**study.settings, **settings}))
+
+
+def _training_notes(plans: Mapping[str, _Plan], start: Path | None) -> list[str]:
+    rows_by_note: dict[str, list[str]] = {}
+    for row, (variant, name, recipe) in plans.items():
+        origin = start.name if start else "ImageNet weights" if variant.pretrained else "scratch"
+        note = f"Recipe {name}, {recipe.epochs} epochs at {recipe.imgsz} px, from {origin}"
+        rows_by_note.setdefault(note, []).append(row)
+    return [f"{note}: {', '.join(rows)}." for note, rows in rows_by_note.items()]
+
+
+def _publish(study: Study, entrants: Sequence[Entrant], notes: Sequence[str], out: Path) -> dict[str, Table]:
     tables = {
-        "accuracy": accuracy_table(study.title, rows, notes),
-        "verdicts": verdict_table(rows),
-        "scenarios": scenario_table(rows),
+        "accuracy": accuracy_table(study.title, entrants, notes),
+        "verdicts": verdict_table(entrants),
+        "scenarios": scenario_table(entrants),
     }
+    if tuned := [entrant for entrant in entrants if entrant.tuned]:
+        tables |= {f"missed-{split}": missed_table(tuned, split) for split in tuned[0].tuned}
+        tables["errors"] = error_table(tuned)
     for stem, table in tables.items():
         save_table(table, out / stem)
-    save_plots(rows, out)
-    return StudyResult(out, tables, failures)
-
-
-def _pooled_results(trials: Sequence[Trial]) -> list[dict[str, Any]]:
-    pooled, before = [], 0
-    for trial in trials:
-        rows = msgspec.json.decode(trial.results.read_bytes())
-        pooled += [row | {"image_id": before + row["image_id"]} for row in rows]
-        before += len(trial.images)
-    return pooled
-
-
-def _latency_ms(trial: Trial, conf: float, device: str | None) -> float:
-    """Time it here, once all training has ended, so that every variant meets the same idle machine."""
-    model = open_model(trial.folder, device=device and device.split(",")[0], throughput=False)
-    images = [read_image(path) for path in islice(trial.images, TIMED_IMAGES)]
-    return measure(model.segmenter, images, conf, TIMED_IMAGES).median_ms["total"]
+    save_plots(entrants, out)
+    return tables

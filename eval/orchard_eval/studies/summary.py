@@ -20,10 +20,11 @@ FIGURES = {"precision": "P", "recall": "R", "ap50": "AP50", "ap75": "AP75", "ap"
 
 @dataclass
 class Entrant:
-    """A row of a study: a variant with a score for each seed, or another tool's result file."""
+    """A row of a study: a variant with a score for each seed, a trained model, or another tool's results."""
 
     name: str
     scores: list[Scores] = field(default_factory=list)
+    tuned: dict[str, list[Scores]] = field(default_factory=dict)  # By split, at each seed's own threshold.
     histories: list[list[dict[str, str]]] = field(default_factory=list)
     size: Size | None = None
     latency_ms: float | None = None
@@ -60,9 +61,9 @@ def accuracy_table(title: str, entrants: Sequence[Entrant], notes: Sequence[str]
     columns = [Column("model", "model"), Column("seeds", "seeds", "d")]
     for key in keys:
         shape, figure = key.split("_")
-        columns += _mean_and_spread(key, FIGURES[figure], shape)
+        columns += mean_and_spread(key, FIGURES[figure], shape)
     rows = [
-        {"model": entrant.name, "seeds": len(entrant.scores) or None} | _summarised(keys, entrant.values)
+        {"model": entrant.name, "seeds": len(entrant.scores) or None} | summarised(keys, entrant.values)
         for entrant in entrants
     ]
     return Table(title, columns, rows, notes)
@@ -76,7 +77,7 @@ def verdict_table(entrants: Sequence[Entrant]) -> Table:
     ):
         row: dict[str, Any] = {"model": entrant.name}
         if values:
-            row |= _summarised(["mask_ap50"], entrant.values) | (asdict(entrant.size) if entrant.size else {})
+            row |= summarised(["mask_ap50"], entrant.values) | (asdict(entrant.size) if entrant.size else {})
             change = (
                 statistics.mean(values) - statistics.mean(baseline)
                 if baseline and values is not baseline
@@ -86,7 +87,7 @@ def verdict_table(entrants: Sequence[Entrant]) -> Table:
         rows.append(row)
     columns = [
         Column("model", "model"),
-        *_mean_and_spread("mask_ap50", "mask AP50"),
+        *mean_and_spread("mask_ap50", "mask AP50"),
         Column("change", "change", "+.1f", 100),
         Column("verdict", "verdict"),
         Column("parameters", "parameters", ","),
@@ -103,22 +104,25 @@ def scenario_table(entrants: Sequence[Entrant]) -> Table:
     scenarios: Mapping[str, Row] = scored[0].scores[0].rows
     columns = [Column("scenario", "scenario")]
     for entrant in scored:
-        columns += _mean_and_spread(entrant.name, entrant.name)
+        columns += mean_and_spread(entrant.name, entrant.name)
     by_name = {entrant.name: entrant for entrant in scored}
     rows = [
         {"scenario": name}
-        | _summarised(list(by_name), lambda model, name=name: by_name[model].values("accuracy", name))
+        | summarised(list(by_name), lambda model, name=name: by_name[model].values("accuracy", name))
         for name, row in scenarios.items()
         if row.selection.kind in ("all", "image", "scene")
     ]
     return Table("Accuracy by scenario: found / (found + missed + false), in %", columns, rows)
 
 
-def _mean_and_spread(key: str, heading: str, group: str = "") -> list[Column]:
-    return [Column(key, heading, ".1f", 100, group=group), Column(f"{key}_sd", "sd", ".1f", 100, group=group)]
+def mean_and_spread(key: str, heading: str, group: str = "", scale: int = 100) -> list[Column]:
+    return [
+        Column(key, heading, ".1f", scale, group=group),
+        Column(f"{key}_sd", "sd", ".1f", scale, group=group),
+    ]
 
 
-def _summarised(keys: Sequence[str], values_of: Callable[..., list[float]]) -> dict[str, float | None]:
+def summarised(keys: Sequence[str], values_of: Callable[..., list[float]]) -> dict[str, float | None]:
     summary: dict[str, float | None] = {}
     for key in keys:
         values = values_of(key)

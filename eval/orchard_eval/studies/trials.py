@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +25,7 @@ class Trial:
 
     job: Job
     runs: Path
-    images: list[Path]
+    images: Mapping[str, list[Path]]  # By the name of their split.
     nms_iou: float
 
     @property
@@ -35,8 +35,11 @@ class Trial:
         return self.runs / f"{self.job.variant.name}-seed{self.job.seed}-{plan}"
 
     @property
-    def results(self) -> Path:
-        asked = msgspec.json.encode([[path.name for path in self.images], self.nms_iou])
+    def is_done(self) -> bool:
+        return all(self.results(split).is_file() for split in self.images)
+
+    def results(self, split: str) -> Path:
+        asked = msgspec.json.encode([[path.name for path in self.images[split]], self.nms_iou])
         return self.folder / f"predictions-{content_hash(asked)[:8]}.json"
 
 
@@ -45,9 +48,9 @@ def carry_out(trial: Trial, device: str | None, memory_share: float = 1.0) -> st
     try:
         run_job(trial.job, trial.folder, device, memory_share)
         model = open_model(trial.folder, device=device and device.split(",")[0])
-        write_atomic(
-            trial.results, msgspec.json.encode(predict_images(model, trial.images, nms_iou=trial.nms_iou))
-        )
+        for split, images in trial.images.items():
+            rows = predict_images(model, images, nms_iou=trial.nms_iou)
+            write_atomic(trial.results(split), msgspec.json.encode(rows))
     except InputError as error:
         return str(error)
     except Exception as error:  # Days of other runs may be waiting.

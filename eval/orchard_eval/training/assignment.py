@@ -43,14 +43,15 @@ def box_and_mask_overlaps(
 
     enclosing = torch.stack([corners[..., :2].amin(1), corners[..., 2:].amax(1)], 1)
     strips = cut_into_strips(images, enclosing, proto.shape[2:])
-    left, top, right, bottom = corners[strips.fruit, None].unbind(-1)
+    left, top, right, bottom = corners.ceil().permute(2, 0, 1).contiguous()[:, strips.fruit, None]
     x, y = strips.x[..., None].float(), strips.y[..., None].float()
-    drawn = strip_logits(strips, proto, pd_coef[images[:, None], best]) > 0
-    drawn &= (x >= left) & (x < right) & (y >= top) & (y < bottom) & strips.inside[..., None]
+    drawn = strip_logits(strips, proto, pd_coef[images[:, None], best]).sign_()
+    for room in (x + 1 - left, right - x, y + 1 - top, bottom - y):  # On a CPU, booleans are slower.
+        drawn = drawn.minimum(room)
 
     true_masks = gt_masks.flatten(0, 1)[keys]
     truth = true_masks[strips.fruit[:, None], strips.y, strips.x]
-    sums = torch.stack([truth, torch.ones_like(truth)], 1).float() @ drawn.float()
+    sums = torch.stack([truth & strips.inside, strips.inside], 1).float() @ drawn.relu_()
     shared, drawn_area = (
         sums.new_zeros(len(keys), 2, best.shape[1]).index_add_(0, strips.fruit, sums).unbind(1)
     )

@@ -60,7 +60,7 @@ class Job:
             name=self.variant.name,
             architecture={"base": self.variant.base, "parts": list(self.variant.parts)},
             class_names=self.material.dataset.class_names,
-            imgsz=self.recipe.imgsz,
+            imgsz=self.recipe.frame_side,
         )
 
     def plan(self) -> dict[str, Any]:

@@ -55,11 +55,11 @@ class Loop:
         self.dtype = hardware.compute_dtype(device, recipe)
         steps_per_epoch = math.ceil(len(inputs.train) / recipe.batch)
         self.objective = make_objective(
-            self.network, job.variant, recipe.epochs, steps_per_epoch * recipe.epochs, self.dtype
+            self.network, job.variant, recipe, steps_per_epoch * recipe.epochs, self.dtype
         )
         self.batches = RunBatches(inputs.train, recipe, job.seed, self.objective.mask_stride, rank, processes)
         self.updater = Updater(self.network, recipe, steps_per_epoch, self.dtype)
-        take_shortcuts(self.network, device)  # After the updater has copied the plain network.
+        take_shortcuts(self.network, device, self.dtype)  # After the updater has copied the plain network.
         self.history: list[Epoch] = []
 
     def run(self) -> tuple[nn.Module, list[Epoch]]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torchvision.ops import box_convert
 from ultralytics.nn.tasks import SegmentationModel
-from ultralytics.utils.loss import BboxLoss, E2ELoss
+from ultralytics.utils.loss import BboxLoss, E2ELoss, SegmentLoss26
 from ultralytics.utils.tal import SegTaskAlignedAssigner
 
 from orchard_eval.models.box_losses import make_box_loss
@@ -21,8 +21,9 @@ from orchard_eval.models.variants import MASK_RCNN, Variant
 from orchard_eval.training.assignment import box_and_mask_overlaps
 from orchard_eval.training.batches import Batch
 from orchard_eval.training.mask_loss import boxed_mask_loss
+from orchard_eval.training.recipes import Recipe
 
-GAINS = {"box": 7.5, "cls": 0.5, "dfl": 1.5}  # Ultralytics' defaults, which both papers keep.
+GAINS = {"box": 7.5, "dfl": 1.5}  # Ultralytics' defaults, which both papers keep.
 
 Losses = tuple[Tensor, dict[str, Tensor]]
 
@@ -73,13 +74,17 @@ class YoloObjective(nn.Module):
     mask_stride = 4
 
     def __init__(
-        self, network: SegmentationModel, box_loss: str, epochs: int, steps: int, dtype: torch.dtype
+        self, network: SegmentationModel, box_loss: str, recipe: Recipe, steps: int, dtype: torch.dtype
     ) -> None:
         super().__init__()
         self.outputs: nn.Module = YoloOutputs(network, dtype)
-        network.args = SimpleNamespace(**GAINS, overlap_mask=True, epochs=epochs)
+        network.args = SimpleNamespace(
+            **GAINS, cls=recipe.class_gain, overlap_mask=True, epochs=recipe.epochs
+        )
         self.criterion = network.init_criterion()
         paired = isinstance(self.criterion, E2ELoss)
+        if recipe.assign_by_masks and not paired:
+            self.criterion = SegmentLoss26(network)
         self.box_terms = nn.ModuleList()
         for branch in (self.criterion.one2many, self.criterion.one2one) if paired else (self.criterion,):
             branch.bbox_loss = BoxTerm(branch.reg_max, make_box_loss(box_loss, steps)).to(branch.device)
@@ -141,8 +146,8 @@ Objective = YoloObjective | MaskRcnnObjective
 
 
 def make_objective(
-    network: nn.Module, variant: Variant, epochs: int, steps: int, dtype: torch.dtype
+    network: nn.Module, variant: Variant, recipe: Recipe, steps: int, dtype: torch.dtype
 ) -> Objective:
     if variant.base == MASK_RCNN:
         return MaskRcnnObjective(network)
-    return YoloObjective(network, variant.box_loss, epochs, steps, dtype)
+    return YoloObjective(network, variant.box_loss, recipe, steps, dtype)

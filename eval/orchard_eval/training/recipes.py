@@ -1,4 +1,4 @@
-"""Training settings as frozen data: each paper's own, and one for short runs."""
+"""Training settings as frozen data: each paper's, one for short runs, and our own."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from orchard_data.errors import InputError, suggest
+from orchard_eval.models.variants import Variant
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -21,7 +22,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     epochs: Count = 300
     batch: Count = 24
     imgsz: Annotated[int, Meta(ge=2 * STRIDE, le=4096)] = 640
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    # Frames are read at this many times `imgsz`, and training sees a window of `imgsz` at a time.
+    magnify: Annotated[float, Meta(ge=1, le=4)] = 1.0
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.01
     final_rate_share: Share = 0.01
     schedule: Literal["cosine", "linear"] = "cosine"
@@ -30,6 +33,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     warmup_epochs: Annotated[float, Meta(ge=0)] = 3
     images_per_update: Count = 64  # Gradients of smaller batches are summed up to about this many.
     averaging_ramp: Count = 2000  # Updates over which the running average of the weights lengthens.
+    class_gain: Annotated[float, Meta(gt=0, le=100)] = 0.5  # The weight of the class loss.
+    assign_by_masks: bool = False  # Confidence then learns the mask's quality too, as in YOLO26.
     mosaic: Share = 1.0
     plain_epochs: Annotated[int, Meta(ge=0)] = (
         10  # The last ones, without mosaic. A tenth of the run at most.
@@ -37,12 +42,20 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     scale: Annotated[float, Meta(ge=0, lt=1)] = 0.5
     translate: Annotated[float, Meta(ge=0, le=0.5)] = 0.1
     flip: Share = 0.5
+    layouts: Annotated[int, Meta(ge=1, le=20)] = (
+        1  # Of this many random ones, the one with most fruit is used.
+    )
     hue: Share = 0.015
     saturation: Share = 0.7
     value: Share = 0.4
     precision: Literal["auto", "float32"] = "auto"
     cuda_graph: bool = True
     validate_every: Count = 10
+
+    @property
+    def frame_side(self) -> int:
+        """The long side at which the model reads a frame, in training and afterwards."""
+        return int(self.imgsz * self.magnify) // STRIDE * STRIDE
 
 
 RECIPES = {
@@ -59,11 +72,32 @@ RECIPES = {
         warmup_epochs=1,
         images_per_update=8,
     ),
+    "orchard": Recipe(
+        epochs=100,
+        batch=16,
+        optimizer="muon",
+        learning_rate=0.004,
+        momentum=0.9,
+        weight_decay=0.05,
+        warmup_epochs=2,
+        images_per_update=16,
+        averaging_ramp=400,
+        class_gain=2,
+        assign_by_masks=True,
+        plain_epochs=0,
+        layouts=4,
+        scale=0.35,
+        saturation=0.4,
+    ),
 }
 
 
-def default_recipe(variant_name: str) -> str:
-    return variant_name if variant_name in RECIPES else "lgvm"
+def recipe_for(variant: Variant, name: str | None, changes: Mapping[str, object]) -> Recipe:
+    return make_recipe(name or default_recipe(variant), {"magnify": variant.magnify, **changes})
+
+
+def default_recipe(variant: Variant) -> str:
+    return next((name for name in (variant.name, variant.base) if name in RECIPES), "lgvm")
 
 
 def make_recipe(name: str, changes: Mapping[str, object]) -> Recipe:

@@ -20,12 +20,12 @@ from orchard_eval.models.description import TrainingRecord
 from orchard_eval.models.devices import pick_device
 from orchard_eval.models.lookup import remember_run
 from orchard_eval.models.network import build_network
-from orchard_eval.models.variants import MASK_RCNN, find_variant
+from orchard_eval.models.variants import MASK_RCNN, ORCHARD, find_variant
 from orchard_eval.training import hardware
 from orchard_eval.training.examples import Examples
 from orchard_eval.training.job import Job, Material, claim_folder, default_folder, is_finished
 from orchard_eval.training.loop import STATE_FILE, Inputs, Loop
-from orchard_eval.training.recipes import default_recipe, make_recipe
+from orchard_eval.training.recipes import recipe_for
 from orchard_eval.training.starting_weights import find_weights, transfer
 
 
@@ -44,7 +44,7 @@ def train(
     variant = find_variant(model)
     job = Job(
         variant,
-        make_recipe(recipe or default_recipe(variant.name), settings or {}),
+        recipe_for(variant, recipe, settings or {}),
         Material.of(open_dataset(data)),
         seed,
         find_weights(weights, data) if weights else None,
@@ -70,7 +70,7 @@ def run_job(job: Job, folder: Path, device: str | None = None, memory_share: flo
         log.info(
             "Training %s on %s in %s: %d images, %d epochs, batch %d, %d px, on %s",
             *(job.variant.name, dataset.root, folder, len(job.material.train)),
-            *(recipe.epochs, recipe.batch, recipe.imgsz, ", ".join(map(str, devices))),
+            *(recipe.epochs, recipe.batch, recipe.frame_side, ", ".join(map(str, devices))),
         )
         with (
             _examples(job, job.material.train, folder / "train.pixels") as train_examples,
@@ -104,7 +104,8 @@ def run_job(job: Job, folder: Path, device: str | None = None, memory_share: flo
 
 def _starting_network(job: Job) -> tuple[torch.nn.Module, TrainingRecord | None]:
     torch.manual_seed(job.seed)
-    network = build_network(job.variant, len(job.material.dataset.class_names), fetch_pretrained=True)
+    replaced = job.weights and job.variant.base == ORCHARD  # Nothing of a download would be left.
+    network = build_network(job.variant, len(job.material.dataset.class_names), fetch_pretrained=not replaced)
     if not job.weights:
         return network, None
     source = load_checkpoint(job.weights)
@@ -134,7 +135,7 @@ def _examples(job: Job, images: Sequence[Path], cache: Path) -> Iterator[Example
     dataset = job.material.dataset
     files = [(image, dataset.label_path(image)) for image in images]
     try:
-        examples = Examples(files, len(dataset.class_names), job.recipe.imgsz, cache)
+        examples = Examples(files, len(dataset.class_names), job.recipe.frame_side, cache)
         try:
             yield examples
         finally:

@@ -42,39 +42,58 @@ class Scene:
 
 def plain_scene(examples: Examples, index: int, mask_stride: int) -> Scene:
     margin = (examples.imgsz - np.array(examples.labels[index].size_wh)) // 2
-    return compose(examples, [Placement(index, np.ones(2), margin.astype(float))], mask_stride)
+    return compose(
+        examples, [Placement(index, np.ones(2), margin.astype(float))], examples.imgsz, mask_stride
+    )
 
 
 def random_scene(
     examples: Examples, index: int, recipe: Recipe, mask_stride: int, rng: np.random.Generator
 ) -> Scene:
-    side = examples.imgsz
+    side = min(recipe.imgsz, examples.imgsz)
     zoom = rng.uniform(1 - recipe.scale, 1 + recipe.scale)
-    zoom_xy = np.array([-zoom if rng.random() < recipe.flip else zoom, zoom])
-    centre = side * rng.uniform(0.5 - recipe.translate, 0.5 + recipe.translate, 2)
-    # Each tile is pinned to `centre` by one point, given in fractions of its size.
-    pins: list[tuple[float, float]] = [(0.5, 0.5)]
-    indices = [index]
-    if rng.random() < recipe.mosaic:
-        centre += zoom * side * rng.uniform(-0.5, 0.5, 2)
-        pins = [(1, 1), (0, 1), (1, 0), (0, 0)]
-        indices += rng.integers(len(examples), size=3).tolist()
-    placements = [
-        Placement(tile, zoom_xy, centre - zoom_xy * pin * examples.labels[tile].size_wh)
-        for tile, pin in zip(indices, pins, strict=True)
-    ]
-    scene = compose(examples, placements, mask_stride)
+    layouts = [_random_layout(examples, index, recipe, side, zoom, rng) for _ in range(recipe.layouts)]
+    placements = max(
+        layouts, key=lambda layout: sum(_fruit_centred_on(examples, one, side) for one in layout)
+    )
+    scene = compose(examples, placements, side, mask_stride)
     _jitter_colour(scene.image, recipe, rng)
     return scene
 
 
-def compose(examples: Examples, placements: list[Placement], mask_stride: int) -> Scene:
-    side = examples.imgsz
+def _random_layout(
+    examples: Examples, index: int, recipe: Recipe, side: int, zoom: float, rng: np.random.Generator
+) -> list[Placement]:
+    zoom_xy = np.array([-zoom if rng.random() < recipe.flip else zoom, zoom])
+    centre = side * rng.uniform(0.5 - recipe.translate, 0.5 + recipe.translate, 2)
+    # A window smaller than the frame may lie anywhere in it.
+    slack_xy = np.subtract(examples.labels[index].size_wh, side).clip(0)
+    # Each tile is pinned to `centre` by one point, given in fractions of its size.
+    pins: list[tuple[float, float]] = [(0.5, 0.5)]
+    indices = [index]
+    if rng.random() < recipe.mosaic:
+        centre += zoom * (side + 2 * slack_xy) * rng.uniform(-0.5, 0.5, 2)
+        pins = [(1, 1), (0, 1), (1, 0), (0, 0)]
+        indices += rng.integers(len(examples), size=3).tolist()
+    elif slack_xy.any():
+        centre += zoom * slack_xy * rng.uniform(-0.5, 0.5, 2)
+    return [
+        Placement(tile, zoom_xy, centre - zoom_xy * pin * examples.labels[tile].size_wh)
+        for tile, pin in zip(indices, pins, strict=True)
+    ]
+
+
+def _fruit_centred_on(examples: Examples, placement: Placement, side: int) -> int:
+    centres = examples.labels[placement.index].boxes_xyxy.reshape(-1, 2, 2).mean(1)
+    return int((abs(centres * placement.zoom_xy + placement.origin_xy - side / 2) < side / 2).all(1).sum())
+
+
+def compose(examples: Examples, placements: list[Placement], side: int, mask_stride: int) -> Scene:
     image = np.full((side, side, 3), GREY, np.uint8)
     fruit = []
     for placement in placements:
         _paint(image, examples, placement)
-        fruit += _visible_fruit(examples, placement)
+        fruit += _visible_fruit(examples, placement, side)
     # Large fruit first, so that a small one inside another's outline keeps its pixels.
     fruit.sort(key=lambda one: -np.prod(one[1][2:] - one[1][:2]))
 
@@ -106,9 +125,9 @@ def _paint(canvas: Image, examples: Examples, placement: Placement) -> None:
         )
 
 
-def _visible_fruit(examples: Examples, placement: Placement) -> list[tuple[int, NDArray, NDArray]]:
+def _visible_fruit(examples: Examples, placement: Placement, side: int) -> list[tuple[int, NDArray, NDArray]]:
     """Return the class, box and ring of each fruit of which enough lands on the canvas."""
-    labels, side = examples.labels[placement.index], examples.imgsz
+    labels = examples.labels[placement.index]
     corners = np.sort(labels.boxes_xyxy.reshape(-1, 2, 2) * placement.zoom_xy + placement.origin_xy, axis=1)
     on_canvas = (corners[:, 1] > 0).all(1) & (corners[:, 0] < side).all(1)
     cut = ((corners < 0) | (corners > side)).max((1, 2))

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, conv_transpose2d
 from ultralytics.nn.modules import Conv, Proto
 
+from orchard_eval.training import depthwise
 
-def take_shortcuts(network: nn.Module, device: torch.device) -> None:
+
+def take_shortcuts(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     """Rewire a network that is only trained. Its weights still load into a plain one."""
     for module in network.modules():
         if isinstance(module, Proto):
@@ -20,6 +22,8 @@ def take_shortcuts(network: nn.Module, device: torch.device) -> None:
             module.upsample.forward = lambda features: features
         elif isinstance(module, Conv) and device.type == "cpu":
             module.register_forward_hook(_pack_gradient)
+        elif device.type == "cpu" and dtype == torch.bfloat16 and depthwise.lacks_fast_gradients(module):
+            module.forward = partial(depthwise.convolve, module)  # type: ignore[method-assign]
 
 
 def _upsample_and_convolve(upsample: nn.ConvTranspose2d, conv: nn.Conv2d, features: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from ultralytics.utils.torch_utils import ModelEMA
 
 from orchard_eval.training.recipes import Recipe
 
+IMAGE_CHANNELS = 3
 MAX_GRADIENT_NORM = 10.0
 WARMUP_BIAS_RATE = 0.1
 WARMUP_MOMENTUM = 0.8
@@ -28,13 +29,14 @@ class Updater:
         self.scaler = torch.GradScaler(enabled=dtype == torch.float16)
         self.last_update = -1
 
-        groups: dict[str, list[nn.Parameter]] = {"weights": [], "norms": [], "biases": []}
+        groups: dict[str, list[Tensor]] = {"weights": [], "norms": [], "biases": []}
+        matrices = _hidden_matrices(network) if recipe.optimizer == "muon" else []
         for name, parameter in network.named_parameters():
-            if parameter.requires_grad:
+            if parameter.requires_grad and not any(parameter is matrix for matrix in matrices):
                 groups["biases" if "bias" in name else "weights" if parameter.ndim > 1 else "norms"].append(
                     parameter
                 )
-        self.parameters = [parameter for group in groups.values() for parameter in group]
+        self.parameters = [parameter for group in groups.values() for parameter in group] + matrices
         # Gradients keep buffers of their own: a CUDA graph reuses the ones that it returns.
         self.gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
         for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
@@ -50,6 +52,13 @@ class Updater:
             self.optimizer = torch.optim.SGD(settings, momentum=recipe.momentum, nesterov=True, foreach=True)
         else:
             self.optimizer = torch.optim.AdamW(settings, betas=(recipe.momentum, 0.999), fused=True)
+        self.optimizers: dict[str, torch.optim.Optimizer] = {"optimizer": self.optimizer}
+        if matrices:
+            self.optimizers["muon"] = torch.optim.Muon(
+                [_as_matrix(weight) for weight in matrices],
+                weight_decay=decay,
+                adjust_lr_fn="match_rms_adamw",
+            )
 
     def learning_rate(self, epoch: int) -> float:
         recipe, done = self.recipe, epoch / self.recipe.epochs
@@ -68,22 +77,24 @@ class Updater:
         if step - self.last_update < round(warming(1, self.batches_per_update)) and not is_last:
             return
         is_sgd = self.recipe.optimizer == "sgd"
-        for group in self.optimizer.param_groups:
+        for group in (group for optimizer in self.optimizers.values() for group in optimizer.param_groups):
             start = WARMUP_BIAS_RATE if is_sgd and group["name"] == "biases" else 0
             group["lr"] = warming(start, self.learning_rate(step // self.steps_per_epoch))
             if is_sgd:
                 group["momentum"] = warming(WARMUP_MOMENTUM, self.recipe.momentum)
-        self.scaler.unscale_(self.optimizer)
+        for optimizer in self.optimizers.values():
+            self.scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM, foreach=True)
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers.values():
+            self.scaler.step(optimizer)
+            optimizer.zero_grad(set_to_none=False)
         self.scaler.update()
-        self.optimizer.zero_grad(set_to_none=False)
         self.average.update(network)
         self.last_update = step
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "optimizer": self.optimizer.state_dict(),
+            **{name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
             "scaler": self.scaler.state_dict(),
             "average": self.average.ema.state_dict(),
             "updates": self.average.updates,
@@ -92,9 +103,30 @@ class Updater:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(state["optimizer"])
+        for name, optimizer in self.optimizers.items():
+            optimizer.load_state_dict(state[name])
         self.scaler.load_state_dict(state["scaler"])
         self.average.ema.load_state_dict(state["average"])
         self.average.updates, self.last_update = state["updates"], state["last_update"]
         for gradient, saved in zip(self.gradients, state["gradients"], strict=True):
             gradient.copy_(saved)
+
+
+def _hidden_matrices(network: nn.Module) -> list[Tensor]:
+    """Muon (Jordan et al., 2024) suits layers between features. Only output layers have a bias here."""
+    convolutions = (module for module in network.modules() if isinstance(module, nn.Conv2d))
+    return [
+        conv.weight
+        for conv in convolutions
+        if conv.bias is None and conv.weight.requires_grad and conv.weight.shape[1] > IMAGE_CHANNELS
+    ]
+
+
+def _as_matrix(weight: Tensor) -> Tensor:
+    """torch's Muon takes only matrices, so give it views of a channels-last kernel and of its gradient."""
+    assert weight.grad is not None
+    matrix, gradient = (
+        tensor.permute(0, 2, 3, 1).view(len(weight), -1) for tensor in (weight.data, weight.grad)
+    )
+    matrix.grad = gradient
+    return matrix

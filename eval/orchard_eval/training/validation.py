@@ -35,7 +35,7 @@ def validation_losses(
     if job.variant.base == MASK_RCNN:  # It computes losses only in training mode.
         return {}
     device = next(network.parameters()).device
-    objective = make_objective(network, job.variant, job.recipe.epochs, 1, dtype).eval()
+    objective = make_objective(network, job.variant, job.recipe, 1, dtype).eval()
     objective.get_submodule("box_terms").load_state_dict(trained.get_submodule("box_terms").state_dict())
     totals: dict[str, float] = defaultdict(float)
     scenes = (plain_scene(examples, index, objective.mask_stride) for index in range(len(examples)))

@@ -55,7 +55,7 @@ PLAIN_OPERATORS = {
 }
 
 
-@pytest.mark.parametrize("name", ["lgvm", "dsw", "yolov8n+mobilenetv3", "yolo11n", "yolo26n"])
+@pytest.mark.parametrize("name", ["orchard", "lgvm", "dsw", "yolov8n+mobilenetv3", "yolo11n", "yolo26n"])
 def test_the_graph_is_plain_and_computes_what_the_network_does(name, randomise):
     pixels = np.random.default_rng(0).integers(0, 255, (2, 96, 128, 3), np.uint8)
     network = randomise(build_network(find_variant(name), 3), pixels)

@@ -23,7 +23,7 @@ def image(sample_source):
     return read_image(sample_source / "captures/tree001_view1.jpg")[:128, :160].copy()
 
 
-@pytest.fixture(scope="module", params=["lgvm", "dsw"])
+@pytest.fixture(scope="module", params=["lgvm", "dsw", "orchard"])
 def network(request, image, randomise):
     return randomise(build_network(find_variant(request.param), 3), image[None])
 

@@ -1,11 +1,31 @@
 import pytest
+import timm
 import torch
 from torch.nn.functional import conv1d, group_norm
+from torchvision.transforms.functional import normalize
 
+from orchard_data.errors import InputError
 from orchard_eval.models.blocks.gsconv import GSConv
 from orchard_eval.models.blocks.scsa import SCSA
 from orchard_eval.models.network import build_network, fold_network
+from orchard_eval.models.orchard import CLASSIFIER
 from orchard_eval.models.variants import find_variant
+
+
+def test_orchard_starts_from_the_classifier_and_fetches_it_once(monkeypatch):
+    try:
+        build_network(find_variant("orchard"), 1, fetch_pretrained=True)
+    except InputError as error:
+        pytest.skip(str(error))
+    classifier = timm.create_model(CLASSIFIER, pretrained=True)
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", None)
+    pyramid = build_network(find_variant("orchard"), 1, fetch_pretrained=True).model[0]
+
+    # In training, batch norm takes out the mean. Only the padded border can tell.
+    images = torch.rand(2, 3, 64, 64, generator=torch.manual_seed(0))
+    normalised = normalize(images, classifier.pretrained_cfg["mean"], classifier.pretrained_cfg["std"])
+    ours, theirs = pyramid.stem[0](images)[..., 1:, 1:], classifier.conv_stem(normalised)[..., 1:, 1:]
+    torch.testing.assert_close(pyramid.stem[1](ours), classifier.bn1(theirs), atol=1e-3, rtol=1e-3)
 
 
 def test_gsconv_interleaves_its_halves():

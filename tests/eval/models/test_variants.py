@@ -37,6 +37,7 @@ def test_the_papers_savings_in_gflops_hold(name, saving):
         ("scsa-large+scsa+scsa-medium", "yolov8n+scsa-all"),
         ("pretrained+mobilenetv3", "yolov8n+mobilenetv3+pretrained"),
         ("yolo11n+mpdiou", "yolo11n+mpdiou"),
+        ("Orchard + wiou + scratch", "orchard+scratch+wiou"),
     ],
 )
 def test_each_variant_has_one_name(spelling, name):
@@ -53,6 +54,7 @@ def test_each_variant_has_one_name(spelling, name):
         ("ghostnet+mobilenetv2", "replace the same layers"),
         ("yolo11n+gsconv", "gsconv does not fit yolo11n"),
         ("yolov8n+pretrained", "pretrained does not fit"),
+        ("yolov8n+scratch", "scratch does not fit"),
         ("mask-rcnn+wiou", "wiou does not fit"),
     ],
 )

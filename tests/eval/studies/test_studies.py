@@ -12,6 +12,7 @@ import pytest
 from orchard_data.errors import InputError
 from orchard_eval.models.lookup import resolve_model
 from orchard_eval.models.variants import LISTED
+from orchard_eval.scenarios import Settings, evaluate_model
 from orchard_eval.studies import trials
 from orchard_eval.studies.catalogue import STUDIES, find_study
 from orchard_eval.studies.folds import make_folds
@@ -27,7 +28,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def test_the_studies_cover_every_listed_variant():
-    assert {variant for name in STUDIES for variant in find_study(name).variants} == set(LISTED)
+    assert {row for name in STUDIES for row in find_study(name).rows} >= set(LISTED)
 
 
 def test_a_study_survives_a_failed_run_and_then_makes_only_that_one(sample_dataset, monkeypatch):
@@ -57,17 +58,31 @@ def test_a_study_survives_a_failed_run_and_then_makes_only_that_one(sample_datas
         resolve_model("yolov8n", data)
 
 
+def test_errors_are_those_that_scenarios_counts(fuji_dataset, stock_weights):
+    rows = [str(stock_weights), "YOLOv8n@Orchard"]
+    result = run_study("mine", fuji_dataset.data_yaml, models=rows, seeds=1, settings=TINY)
+    stock, trained = result.tables["errors"].rows
+    expected = evaluate_model(
+        stock_weights, fuji_dataset, "test", Settings(conf=stock["conf"])
+    ).scores.overall
+    assert (stock["test_missed"], stock["test_false"]) == (expected.fn, expected.fp)
+    assert trained["test_change"] == pytest.approx(trained["test_errors"] / stock["test_errors"] - 1)
+    assert (
+        "Recipe orchard, 1 epochs at 64 px, from scratch: yolov8n@orchard." in result.tables["accuracy"].notes
+    )
+
+
 def test_folds_hold_each_image_out_once_with_its_group_and_copies(sample_dataset):
-    folds = make_folds(sample_dataset, 3)
+    folds, test = make_folds(sample_dataset, 3), sample_dataset.images("test")
     kept = [row.image for row in sample_dataset.manifest if row.status == "kept" and row.split != "test"]
     assert sorted(sample_dataset.row_of(path).image for fold in folds for path in fold.val) == sorted(kept)
     for fold in folds:
         trained, held_out = (
-            {sample_dataset.group_of(path) for path in paths} for paths in (fold.train, fold.val)
+            {sample_dataset.row_of(path).group for path in paths} for paths in (fold.train, fold.val)
         )
         assert trained
         assert not trained & held_out
-        assert not fold.trained_hashes() & sample_dataset.content_hashes("test")
+        assert not fold.trained_hashes() & {sample_dataset.row_of(path).content_hash for path in test}
         assert [image["file_name"] for image in fold.val_truth["images"]] == [path.name for path in fold.val]
         assert len(fold.val_truth["annotations"]) == sum(
             sample_dataset.row_of(path).fruit for path in fold.val

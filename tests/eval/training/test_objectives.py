@@ -9,8 +9,10 @@ from orchard_eval.models.checkpoint import load_checkpoint, save_checkpoint
 from orchard_eval.models.description import ModelDescription
 from orchard_eval.models.network import build_network
 from orchard_eval.models.variants import LISTED, find_variant
+from orchard_eval.training import depthwise
 from orchard_eval.training.batches import Batch
 from orchard_eval.training.objectives import BoxTerm, make_objective, network_input, ultralytics_targets
+from orchard_eval.training.recipes import Recipe
 from orchard_eval.training.shortcuts import take_shortcuts
 
 SIDE = 64
@@ -45,9 +47,9 @@ def test_loss_and_gradients_equal_those_of_ultralytics(name, seed, fruit):
     torch.manual_seed(seed)
     variant, batch = find_variant(name), random_batch(seed, fruit)
     ours = build_network(variant, 2)
-    objective = make_objective(ours, variant, epochs=10, steps=100, dtype=torch.float32)
+    objective = make_objective(ours, variant, Recipe(epochs=10), steps=100, dtype=torch.float32)
     stock = deepcopy(ours)
-    take_shortcuts(ours, torch.device("cpu"))
+    take_shortcuts(ours, torch.device("cpu"), torch.float32)
 
     loss = objective(batch, 0)[0] * len(fruit)
     loss.backward()
@@ -59,12 +61,25 @@ def test_loss_and_gradients_equal_those_of_ultralytics(name, seed, fruit):
     assert (gradient(ours) - gradient(stock)).norm() < 1e-4 * gradient(stock).norm()
 
 
+@pytest.mark.parametrize(("side", "stride", "size_hw"), [(5, 1, (6, 9)), (5, 2, (8, 7)), (3, 2, (2, 10))])
+def test_depthwise_gradients_equal_those_of_torch(side, stride, size_hw):
+    torch.manual_seed(0)
+    conv = torch.nn.Conv2d(4, 4, side, stride, side // 2, groups=4, bias=False)
+    maps = torch.randn(3, 4, *size_hw, requires_grad=True)
+    assert depthwise.lacks_fast_gradients(conv)
+    ours, expected = (
+        torch.autograd.grad(output.square().sum(), (maps, conv.weight))
+        for output in (depthwise.convolve(conv, maps), conv(maps))
+    )
+    torch.testing.assert_close(ours, expected)
+
+
 @pytest.mark.parametrize("name", LISTED)
 def test_every_variant_goes_forward_backward_to_disk_and_back(name, tmp_path):
     torch.manual_seed(0)
     variant = find_variant(name)
     network = build_network(variant, 2)
-    objective = make_objective(network, variant, epochs=10, steps=100, dtype=torch.float32)
+    objective = make_objective(network, variant, Recipe(epochs=10), steps=100, dtype=torch.float32)
     if name == "mask-rcnn":
         network.roi_heads.fg_bg_sampler.batch_size_per_image = 8  # 512 take many seconds.
     loss, _ = objective(random_batch(0, (3, 2), objective.mask_stride), 0)

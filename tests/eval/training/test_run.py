@@ -108,6 +108,18 @@ def test_a_killed_run_ends_like_one_that_was_not(sample_dataset):
     torch.testing.assert_close(weights(killed), weights(whole), atol=0, rtol=0)
 
 
+def test_orchard_reads_larger_frames_and_resumes_with_its_optimiser(sample_dataset, monkeypatch):
+    data, settings = sample_dataset.data_yaml, TINY | {"epochs": 2}
+    whole = train("orchard+scratch", data, settings=settings)
+    assert read_description(whole).imgsz == 96
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.Loop, "_report", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            train("orchard+scratch", data, settings=settings)
+    resumed = train("orchard+scratch", data, settings=settings)
+    torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
+
+
 def test_two_processes_train_one_run(sample_dataset):
     settings = TINY | {"epochs": 2, "batch": 16}
     together = history(train("lgvm", sample_dataset.data_yaml, settings=settings, device="cpu,cpu"))

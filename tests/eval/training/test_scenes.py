@@ -3,6 +3,7 @@ import pickle
 import cv2
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from orchard_data.errors import InputError
 from orchard_eval.training import examples as examples_module
@@ -29,10 +30,12 @@ def examples(files, tmp_path):
     return Examples(files, 2, 128, tmp_path / "pixels")
 
 
-def test_masks_and_boxes_move_with_the_pixels(examples):
+@pytest.mark.parametrize("window", [128, 96])
+def test_masks_and_boxes_move_with_the_pixels(examples, window):
     shared = either = 0
     for seed in range(40):
-        scene = random_scene(examples, 0, NO_JITTER, 1, np.random.default_rng(seed))
+        scene = random_scene(examples, 0, replace(NO_JITTER, imgsz=window), 1, np.random.default_rng(seed))
+        assert scene.image.shape == (window, window, 3)
         white, owned = scene.image[..., 0] > 127, scene.owners > 0
         shared, either = shared + (white & owned).sum(), either + (white | owned).sum()
         assert set(scene.class_ids) <= {1}
@@ -40,6 +43,21 @@ def test_masks_and_boxes_move_with_the_pixels(examples):
             left, top, width, height = cv2.boundingRect((scene.owners == number).astype(np.uint8))
             assert box == pytest.approx([left, top, left + width, top + height], abs=3)
     assert shared / either > 0.97
+
+
+def test_more_layouts_show_more_fruit(examples):
+    few, many = (
+        sum(
+            len(
+                random_scene(
+                    examples, 0, Recipe(imgsz=64, layouts=count), 4, np.random.default_rng(seed)
+                ).class_ids
+            )
+            for seed in range(40)
+        )
+        for count in (1, 4)
+    )
+    assert many > 1.1 * few
 
 
 def test_images_beyond_the_memory_budget_are_the_same(files, examples, tmp_path, monkeypatch):

@@ -22,3 +22,16 @@ def test_the_schedule_is_that_of_ultralytics():
     assert updates[0] == {"weights": 0, "norms": 0, "biases": 0.1}
     assert updates[20]["weights"] == pytest.approx(0.01 * one_cycle(1, 0.01, 10)(5))
     assert [group["weight_decay"] for group in updater.optimizer.param_groups] == [0.0005, 0, 0]
+
+
+def test_muon_moves_a_hidden_kernel_alike_in_every_direction():
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv2d(8, 6, 3, bias=False), torch.nn.Conv2d(6, 6, 1)]
+    network = torch.nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    recipe = Recipe(optimizer="muon", warmup_epochs=0, weight_decay=0, batch=64)
+    before = layers[0].weight.detach().clone()
+    Updater(network, recipe, 1, torch.float32).learn(
+        network(torch.randn(9, 8, 5, 5)).square().sum(), 0, network
+    )
+    sizes = torch.linalg.svdvals((layers[0].weight - before).flatten(1))
+    assert sizes[4] > sizes[0] / 2 > 0

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from ultralytics.nn.modules import Conv
 from ultralytics.utils.torch_utils import initialize_weights
 
+from orchard_data.console import log
 from orchard_data.errors import InputError
 
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TIMM_NAMES = {
     "mobilenetv2": "mobilenetv2_100.ra_in1k",
     "mobilenetv3": "mobilenetv3_small_100.lamb_in1k",
@@ -20,12 +23,24 @@ TIMM_NAMES = {
 
 
 @contextmanager
-def fetching(name: str) -> Iterator[None]:
+def fetching(name: str, otherwise: str = "leave out +pretrained") -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:
         cause = f"its pretrained weights cannot be fetched ({type(error).__name__})"
-        raise InputError(name, cause, "Check the network, or leave out +pretrained.") from error
+        raise InputError(name, cause, f"Check the network, or {otherwise}.") from error
+
+
+def timm_model(name: str, pretrained: bool, **options: object) -> Any:
+    """Weights that are in the cache are used without asking the network for newer ones."""
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = try_to_load_from_cache(f"timm/{name}", "model.safetensors")
+    if pretrained and not isinstance(cached, str):
+        log.info("Downloading timm/%s from huggingface.co", name)
+    overlay = {"file": cached} if isinstance(cached, str) else None
+    return timm.create_model(name, pretrained, pretrained_cfg_overlay=overlay, **options)
 
 
 class ClassifierBackbone(nn.Module):
@@ -40,8 +55,8 @@ class ClassifierBackbone(nn.Module):
             self.features, channels = _feature_maps(name, pretrained)
         self.projections = nn.ModuleList(Conv(c, width) for c, width in zip(channels, widths, strict=True))
         initialize_weights(self.projections)
-        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(1, 3, 1, 1))
-        self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1))
+        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(1, 3, 1, 1))
+        self.register_buffer("deviation", torch.tensor(IMAGENET_DEVIATION).view(1, 3, 1, 1))
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.features((images - self.mean) / self.deviation)
@@ -67,7 +82,5 @@ class _ShuffleNetMaps(nn.Module):
 def _feature_maps(name: str, pretrained: bool) -> tuple[nn.Module, list[int]]:
     if name == "shufflenetv2":
         return _ShuffleNetMaps(pretrained), [116, 232, 464]
-    import timm
-
-    features = timm.create_model(TIMM_NAMES[name], pretrained, features_only=True, out_indices=(2, 3, 4))
+    features = timm_model(TIMM_NAMES[name], pretrained, features_only=True, out_indices=(2, 3, 4))
     return features, features.feature_info.channels()

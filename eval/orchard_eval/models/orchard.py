@@ -1,0 +1,86 @@
+"""Our own segmenter: a pretrained MobileNetV4 (Qin et al., 2024) under a thin pyramid and head.
+
+Fruit is small and of few kinds, so it does without YOLO's bottom-up path and its towers of convolutions
+for boxes, classes and masks, and spends that time on pixels. Every activation is ReLU, which suits INT8.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import orchard_eval.models.offline  # noqa: F401
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+from ultralytics.nn.modules import Conv, Detect, Segment
+
+from orchard_eval.models.blocks.backbone import IMAGENET_DEVIATION, fetching, timm_model
+
+CLASSIFIER = "mobilenetv4_conv_small.e2400_r224_in1k"
+STAGE_WIDTHS = (32, 64, 96, 128)  # At strides 4, 8, 16 and 32.
+STRIDES = (8, 16, 32)
+LAST_STAGE_BLOCKS = 3  # Of six.
+WIDTH = 64
+PROTOTYPES = 16
+
+
+def _conv(inputs: int, outputs: int, kernel: int = 1, relu: bool = True) -> Conv:
+    return Conv(inputs, outputs, kernel, act=nn.ReLU(inplace=True) if relu else False)
+
+
+class Pyramid(nn.Module):
+    """Gives a map for each of STRIDES, and then the mask prototypes at stride 4."""
+
+    def __init__(self, pretrained: bool) -> None:
+        super().__init__()
+        with fetching(CLASSIFIER, "train orchard+scratch"):
+            classifier = timm_model(CLASSIFIER, pretrained)
+        for weight in classifier.parameters():  # Dead channels would make denormals, which slow a CPU.
+            weight.data[weight.abs() < 1e-10] = 0
+        # The first batch norm takes out the mean, so images need no pass of their own to be normalised.
+        classifier.conv_stem.weight.data /= torch.tensor(IMAGENET_DEVIATION).view(3, 1, 1)
+        self.stem = nn.Sequential(classifier.conv_stem, classifier.bn1)
+        self.stages = classifier.blocks[: len(STAGE_WIDTHS)]
+        self.stages[-1] = self.stages[-1][:LAST_STAGE_BLOCKS]
+        self.laterals = nn.ModuleList(_conv(width, WIDTH) for width in STAGE_WIDTHS[1:])
+        self.mixers = nn.ModuleList(_conv(WIDTH, WIDTH, 3) for _ in STRIDES)
+        self.detail = _conv(STAGE_WIDTHS[0], PROTOTYPES, relu=False)
+        self.context = nn.Sequential(_conv(WIDTH, 4 * PROTOTYPES, relu=False), nn.PixelShuffle(2))
+        self.prototypes = _conv(PROTOTYPES, PROTOTYPES, 3)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = [self.stem(images)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        levels: list[Tensor] = []
+        for lateral, mixer in zip(self.laterals[::-1], self.mixers[::-1], strict=True):
+            level = lateral(maps.pop())
+            levels.insert(0, mixer(level + _doubled(levels[0]) if levels else level))
+        return [*levels, self.prototypes((self.detail(maps.pop()) + self.context(levels[0])).relu())]
+
+
+def _doubled(maps: Tensor) -> Tensor:
+    return interpolate(maps, scale_factor=2.0)
+
+
+class ThinHead(Segment):
+    """YOLOv8's outputs, read almost straight from the pyramid, so that its loss and decoding apply."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__(classes, PROTOTYPES, ch=[WIDTH] * len(STRIDES))
+        self.cv2 = nn.ModuleList(nn.Sequential(nn.Conv2d(WIDTH, 4 * self.reg_max, 1)) for _ in STRIDES)
+        self.cv3, self.cv4 = (
+            nn.ModuleList(nn.Sequential(_conv(WIDTH, WIDTH), nn.Conv2d(WIDTH, outputs, 1)) for _ in STRIDES)
+            for outputs in (classes, PROTOTYPES)
+        )
+        self.proto = nn.Identity()
+        self.stride = torch.tensor(STRIDES, dtype=torch.float32)
+        self.bias_init()
+
+    def forward(self, maps: list[Tensor]) -> Any:
+        *levels, prototypes = maps
+        outputs = Detect.forward(self, levels)
+        if self.training:
+            return outputs | {"proto": prototypes}
+        return (outputs[0], prototypes), outputs[1] | {"proto": prototypes}

@@ -1,0 +1,94 @@
+"""Turn finished runs and trained models into a study's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from orchard_data.errors import InputError
+from orchard_data.formats.tables import read_table
+from orchard_data.images import read_image
+from orchard_data.outputs import write_atomic
+from orchard_eval.models.sizes import measure_size
+from orchard_eval.predict import Model, Row, open_model, predict_images
+from orchard_eval.runtime.timing import measure
+from orchard_eval.scenarios import file_name
+from orchard_eval.scoring import MatchTable, Truth, match, score_table
+from orchard_eval.scoring.thresholds import choose_conf
+from orchard_eval.splits import Split
+from orchard_eval.studies.catalogue import Study
+from orchard_eval.studies.summary import Entrant
+from orchard_eval.studies.trials import Trial
+from orchard_eval.training.job import HISTORY_FILE
+
+TIMED_IMAGES, TIMED_FRAMES = 10, 50
+
+
+@dataclass(frozen=True)
+class Judge:
+    study: Study
+    truths: Mapping[str, Truth]  # The last is the one scored. Val, if it is there, chooses thresholds.
+    device: str | None
+    out: Path
+
+    def of_runs(self, name: str, seeds: Mapping[int, Sequence[Trial]]) -> Entrant:
+        """A seed has a run for each fold. Seeds with a failed run are left out."""
+        entrant = Entrant(name)
+        for seed, trials in seeds.items():
+            if all(trial.is_done for trial in trials):
+                results = {split: _pooled(trials, split) for split in self.truths}
+                self._add(entrant, results, f"-seed{seed}")
+                entrant.histories += [read_table(trial.folder / HISTORY_FILE, ["epoch"]) for trial in trials]
+                if entrant.size is None:
+                    first, description = trials[0], trials[0].job.description
+                    entrant.size = measure_size(
+                        description.name, len(description.class_names), description.imgsz
+                    )
+                    entrant.latency_ms = self._latency_ms(first.folder, [*first.images.values()][-1])
+        return entrant
+
+    def of_model(self, name: str, model: Model, splits: Sequence[Split]) -> Entrant:
+        entrant = Entrant(name)
+        results = {one.name: predict_images(model, one.files, nms_iou=self.study.nms_iou) for one in splits}
+        self._add(entrant, results)
+        entrant.latency_ms = self._latency_ms(model.path, splits[-1].files) if model.path else None
+        return entrant
+
+    def of_results(self, path: Path) -> Entrant:
+        table = match([*self.truths.values()][-1], path)
+        return Entrant(path.stem, [score_table(table, conf=self.study.conf, resamples=0)])
+
+    def _add(self, entrant: Entrant, results: Mapping[str, list[Row]], suffix: str = "") -> None:
+        tables = {split: match(truth, results[split]) for split, truth in self.truths.items()}
+        *_, scored = tables
+        path = self.out / "predictions" / f"{file_name(entrant.name)}{suffix}.json"
+        write_atomic(path, msgspec.json.encode(results[scored]))
+        entrant.scores.append(score_table(tables[scored], conf=self.study.conf, resamples=0))
+        if "val" in tables:
+            conf = self._threshold(tables["val"])
+            for split, table in tables.items():
+                entrant.tuned.setdefault(split, []).append(score_table(table, conf=conf, resamples=0))
+
+    def _threshold(self, validation: MatchTable) -> float:
+        try:
+            return choose_conf(validation)
+        except InputError:  # It finds nothing at any threshold, and its row shows that.
+            return self.study.conf
+
+    def _latency_ms(self, path: Path, images: Sequence[Path]) -> float:
+        """Timed once all training has ended, so that every row meets the same idle machine."""
+        model = open_model(path, device=self.device, throughput=False)
+        frames = [read_image(image) for image in images[:TIMED_IMAGES]]
+        return measure(model.segmenter, frames, self.study.conf, TIMED_FRAMES).median_ms["total"]
+
+
+def _pooled(trials: Sequence[Trial], split: str) -> list[Row]:
+    pooled, before = [], 0
+    for trial in trials:
+        rows = msgspec.json.decode(trial.results(split).read_bytes())
+        pooled += [row | {"image_id": before + row["image_id"]} for row in rows]
+        before += len(trial.images[split])
+    return pooled
