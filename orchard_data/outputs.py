@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import shutil
@@ -48,6 +49,10 @@ def exclusive(out: Path) -> Iterator[None]:
     try:
         _recover(out)
         yield
+    except OSError as error:
+        if error.errno == errno.ENOSPC and not error.filename:
+            error.filename = out
+        raise
     finally:
         with suppress(OSError):  # Windows refuses, and removes it on release.
             Path(lock.lock_file).unlink()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import logging
 import warnings
@@ -27,9 +28,8 @@ def to_onnx(network: RawHeads, size: InputSize) -> bytes:
     free_axes = {name: {2: f"{name}_height", 3: f"{name}_width"} for name in (INPUT_NAME, *outputs)}
     graph = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore"
-        )  # The tracing exporter is deprecated, but only it writes so old an opset.
+        # The tracing exporter is deprecated, but only it writes so old an opset.
+        warnings.simplefilter("ignore")
         torch.onnx.export(
             network,
             (torch.zeros(1, 3, height, width),),
@@ -47,9 +47,8 @@ def write_openvino(onnx: bytes, path: Path, calibration: Sequence[np.ndarray]) -
     """Quantise to INT8 if there are canvases to calibrate on."""
     from orchard_eval.runtime.backends.openvino import ov  # Imported there with its telemetry off.
 
-    model = ov.convert_model(
-        io.BytesIO(onnx)
-    )  # Unlike read_model it fuses SiLU, which NNCF would split in three.
+    # Unlike read_model it fuses SiLU, which NNCF would split in three.
+    model = ov.convert_model(io.BytesIO(onnx))
     if calibration:
         logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF looks for CUDA.
         import nncf
@@ -61,4 +60,7 @@ def write_openvino(onnx: bytes, path: Path, calibration: Sequence[np.ndarray]) -
             model = nncf.quantize(
                 model, dataset, preset=nncf.QuantizationPreset.MIXED, subset_size=len(calibration)
             )
-    ov.save_model(model, str(path), compress_to_fp16=False)
+    try:
+        ov.save_model(model, str(path), compress_to_fp16=False)
+    except RuntimeError as error:  # OpenVINO does not pass on the system's reason.
+        raise OSError(errno.EIO, "cannot be written", str(path)) from error
