@@ -13,6 +13,7 @@ from pathlib import Path
 
 from orchard_data.console import progress
 from orchard_data.errors import InputError, InputErrors
+from orchard_data.formats.drawing import IGNORE
 from orchard_data.geometry import overlap_iou
 from orchard_data.images import Image, decode_checked
 from orchard_data.labelling.outlines import editable_outline, with_proposed_class
@@ -60,16 +61,20 @@ def prelabel_source(
             fruit: list[Instance] = []
             for neighbour in neighbours.get(entry.source, ()):
                 known, pixels = load_entry(neighbour)
-                fruit += _new(
-                    list(carry(known.instances, decode_checked(pixels, neighbour.path), image)), fruit
-                )
+                # A region to ignore is followed like a fruit.
+                shapes = [*known.instances, *(Instance(IGNORE, region) for region in known.ignored)]
+                before = decode_checked(pixels, neighbour.path)
+                fruit += _new(list(carry(shapes, before, image)), fruit)
         except InputError as fault:
             return fault
+        ignored = tuple(one.outline for one in fruit if one.label == IGNORE)
+        fruit = [one for one in fruit if one.label != IGNORE]
         carried = len(fruit)
         fruit += _new(list(_detected(model, image, conf)), fruit) if model else []
         if propose_classes:
             fruit = [with_proposed_class(one, sample.frame.size_wh) for one in fruit]
-        return replace(sample, instances=tuple(fruit), labelled=True, unreviewed=True), content, carried
+        sample = replace(sample, instances=tuple(fruit), ignored=ignored, labelled=True, unreviewed=True)
+        return sample, content, carried
 
     summary, faults = Prelabelled(), []
     with label_writer(source, out, entries) as writer, bundle_faults():

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import shapely
+from shapely import box
 
 from orchard_data.build import build_dataset
 from orchard_data.dataset import open_dataset
@@ -60,13 +61,16 @@ def test_reviewed_outlines_are_carried_one_frame_at_a_time(tmp_path, edit_json):
     first = [
         type(one)(one.label, outline) for one, outline in zip(scene.fruit, visible(0), strict=True) if outline
     ]
-    record = to_labelme(Sample(Frame("", tmp_path, (320, 240)), tuple(first)), "9.png")
+    record = to_labelme(
+        Sample(Frame("", tmp_path, (320, 240)), tuple(first), (box(150, 90, 200, 130),)), "9.png"
+    )
     (tmp_path / "9.json").write_text(json.dumps(record))
 
     done = prelabel_source(None, tmp_path, carrying=True)
     assert (done.images, done.carried >= len(first) - 2) == (1, True)
     carried = [one.outline for one in samples(tmp_path)["10.png"].instances]
     assert np.median(overlap_iou(carried, list(filter(None, visible(1)))).max(axis=1)) > 0.98
+    assert [region.area for region in samples(tmp_path)["10.png"].ignored] == [50 * 40]
     assert prelabel_source(None, tmp_path, carrying=True).images == 0
     with edit_json(tmp_path / "10.json") as record:
         record["flags"]["unreviewed"] = False
