@@ -11,11 +11,11 @@ from orchard_data.build.inputs import Input
 from orchard_data.classes import label_key
 from orchard_data.console import log
 from orchard_data.errors import InputError
+from orchard_data.formats.names import fold, names_for
 from orchard_data.formats.tables import read_table
 from orchard_data.formats.tag_csv import FILE_COLUMNS
 from orchard_data.grouping import key_from_name
 from orchard_data.project import Project, resolve
-from orchard_data.sources.listing import fold
 
 KEY_COLUMNS = ("group", "row", "tree")
 
@@ -26,7 +26,7 @@ def group_keys(project: Project, inputs: Sequence[Input]) -> list[str | None]:
     keys: list[str | None] = [None] * len(inputs)
     if settings.groups:
         table = _read_keys(resolve(project.base, settings.groups))
-        spellings = [_spellings(found.source) for found in inputs]
+        spellings = [names_for(found.source) for found in inputs]
         keys = [next(filter(None, map(table.get, names)), None) for names in spellings]
         if not any(keys):
             raise InputError(settings.groups, "names no image of the sources", "Give each file's name.")
@@ -50,13 +50,6 @@ def _key_in_name(found: Input, group_by: str) -> str | None:
     if group_by == "folder":
         return posixpath.dirname(found.source) or found.folder
     return key_from_name(found.source, group_by) or None
-
-
-def _spellings(source: str) -> list[str]:
-    """Return the ways that a table may name an image, the most exact first."""
-    parts = fold(source).split("/")
-    tails = ["/".join(parts[start:]) for start in range(len(parts))]
-    return [name for tail in tails for name in (tail, posixpath.splitext(tail)[0])]
 
 
 def _read_keys(path: Path) -> dict[str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orchard_data.errors import InputError
+from orchard_data.formats.names import fold, names_for
 from orchard_data.formats.tables import read_table, write_table
 from orchard_data.records import Tags
 from orchard_data.scenarios import SCENARIOS, SUGGESTED, normalise_tag
@@ -56,11 +57,9 @@ def update_tags(path: Path, changes: Mapping[str, Tags]) -> None:
     rows = read_table(path, FILE_COLUMNS) if path.exists() else []
     file_column = next(name for name in FILE_COLUMNS if not rows or name in rows[0])
     columns = {normalise_tag(name): name for name in (rows[0] if rows else [file_column])}
-    by_name = {row[file_column].strip().replace("\\", "/").casefold(): row for row in rows}
+    by_name = {fold(row[file_column].strip()): row for row in rows}
     for image, tags in changes.items():
-        parts = image.casefold().split("/")
-        spellings = ("/".join(parts[start:]) for start in range(len(parts)))
-        if (row := next(filter(None, map(by_name.get, spellings)), None)) is None:
+        if (row := next(filter(None, map(by_name.get, names_for(image))), None)) is None:
             rows.append(row := {file_column: image})
         for tag, present in tags.items():
             for column in row.keys() - {file_column}:  # A cell may list the tag by name.

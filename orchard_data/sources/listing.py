@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import os
 import posixpath
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from orchard_data.formats.names import fold
 from orchard_data.images import IMAGE_SUFFIXES
 from orchard_data.sources.frames_csv import is_depth_picture
 
@@ -20,11 +20,6 @@ IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages")
 
 _CLUTTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 _BUILD_FILES = frozenset({"manifest.csv", "data.yaml", "report.html"})
-
-
-def fold(name: str) -> str:
-    """Return one spelling for a name as Windows and macOS may each write it."""
-    return unicodedata.normalize("NFC", name).replace("\\", "/").casefold()
 
 
 def stem_of(name: str) -> str:

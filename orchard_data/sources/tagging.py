@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchard_data.console import log
 from orchard_data.errors import InputError
+from orchard_data.formats.names import fold
 from orchard_data.formats.tables import MissingColumnError
 from orchard_data.formats.tag_csv import is_scenario, read_tags
 from orchard_data.records import Tags
@@ -79,5 +80,5 @@ def tags_from_tables(
 
 def _may_be(image: str, stated: str, table_folder: str) -> bool:
     """`june/P1.jpg` is not `july/P1.jpg`, and a table does not speak for other folders than its own."""
-    ours, theirs = (name.replace("\\", "/").casefold().split("/")[-2::-1] for name in (image, stated))
+    ours, theirs = (fold(name).split("/")[-2::-1] for name in (image, stated))
     return image.startswith(table_folder) and all(a == b for a, b in zip(ours, theirs, strict=False))

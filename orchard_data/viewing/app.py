@@ -23,8 +23,8 @@ from orchard_data.formats.tag_csv import read_tags, update_tags
 from orchard_data.masks import cropped
 from orchard_data.scenarios import normalise_tag
 from orchard_data.viewing.overlays import class_colour, css_colour
+from orchard_data.viewing.page import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 SAVE_TAGS_EVERY_S = 2
 MAX_NAME_CHARACTERS = 80
 

@@ -8,6 +8,7 @@ import jinja2
 
 from orchard_data.images import Image, encode_jpeg
 
+LOOPBACK = "127.0.0.1"  # Pages are served nowhere else.
 PICTURE_QUALITY = 80
 
 

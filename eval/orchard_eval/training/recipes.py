@@ -36,9 +36,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     class_gain: Annotated[float, Meta(gt=0, le=100)] = 0.5  # The weight of the class loss.
     assign_by_masks: bool = False  # Confidence then learns the mask's quality too, as in YOLO26.
     mosaic: Share = 1.0
-    plain_epochs: Annotated[int, Meta(ge=0)] = (
-        10  # The last ones, without mosaic. A tenth of the run at most.
-    )
+    plain_epochs: Annotated[int, Meta(ge=0)] = 10  # The last ones, without mosaic. At most a tenth.
     scale: Annotated[float, Meta(ge=0, lt=1)] = 0.5
     translate: Annotated[float, Meta(ge=0, le=0.5)] = 0.1
     flip: Share = 0.5

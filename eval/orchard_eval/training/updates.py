@@ -39,8 +39,8 @@ class Updater:
         self.parameters = [parameter for group in groups.values() for parameter in group] + matrices
         # Gradients keep buffers of their own: a CUDA graph reuses the ones that it returns.
         self.gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
-        for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
-            parameter.grad = gradient
+        for tensor, gradient in zip(self.parameters, self.gradients, strict=True):
+            tensor.grad = gradient
 
         decay = recipe.weight_decay * recipe.batch * self.batches_per_update / recipe.images_per_update
         settings = [

@@ -18,14 +18,13 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from orchard_data.errors import InputError
-from orchard_data.viewing.page import render_page
+from orchard_data.viewing.page import LOOPBACK, render_page
 from orchard_eval.export.exporter import EXPORTS
 from orchard_eval.inputs import open_source
 from orchard_eval.models.description import DESCRIPTION_FILE
 from orchard_eval.models.lookup import RUNS, resolve_model
 from orchard_eval.viewer.player import Player
 
-LOOPBACK = "127.0.0.1"
 CAMERAS = {"Webcam": "0", "RealSense": "realsense"}
 MAX_UPLOAD_BYTES = 4 * 2**30
 CHUNK_BYTES = 2**20

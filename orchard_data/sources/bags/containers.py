@@ -94,9 +94,7 @@ def _read_sqlite(path: Path, wanted: Wanted, report_loss: ReportLoss) -> Iterato
     with closing(
         sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True, check_same_thread=False)
     ) as database:
-        database.execute(
-            "PRAGMA writable_schema = ON"
-        )  # Reads on although pages are missing; writes nothing.
+        database.execute("PRAGMA writable_schema = ON")  # Reads past missing pages; writes nothing.
         tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         if not {("topics",), ("messages",)} <= set(tables):
             raise InputError(path, "is a database, but not a ROS bag", "Check the path.")

@@ -117,6 +117,12 @@ def test_updating_a_table_keeps_the_rest_of_it(folder):
     assert "\n'=c.png" in path.read_text()
 
 
+def test_tags_go_to_the_row_that_names_the_image_as_macos_does_or_without_its_ending(tmp_path):
+    (path := tmp_path / "tags.csv").write_text("file,rain\nA\u0308pfel.png,yes\nb,yes\n", "utf-8")
+    update_tags(path, {"\u00c4pfel.png": {"rain": False}, "b.png": {"rain": False}})
+    assert list(read_tags(path).values()) == [{"rain": False}] * 2
+
+
 def test_an_unreviewed_file_never_hides_real_labels(folder):
     folder.image("images/a.png")
     folder.file("labels/a.txt", "0 .1 .1 .5 .1 .5 .5")

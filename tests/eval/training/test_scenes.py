@@ -46,18 +46,12 @@ def test_masks_and_boxes_move_with_the_pixels(examples, window):
 
 
 def test_more_layouts_show_more_fruit(examples):
-    few, many = (
-        sum(
-            len(
-                random_scene(
-                    examples, 0, Recipe(imgsz=64, layouts=count), 4, np.random.default_rng(seed)
-                ).class_ids
-            )
-            for seed in range(40)
-        )
-        for count in (1, 4)
-    )
-    assert many > 1.1 * few
+    def fruit_cells(layouts, seed):
+        scene = random_scene(examples, 0, Recipe(imgsz=64, layouts=layouts), 4, np.random.default_rng(seed))
+        return np.count_nonzero(scene.owners)
+
+    few, many = (sum(fruit_cells(layouts, seed) for seed in range(40)) for layouts in (1, 4))
+    assert many > 1.3 * few
 
 
 def test_images_beyond_the_memory_budget_are_the_same(files, examples, tmp_path, monkeypatch):
