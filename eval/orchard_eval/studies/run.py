@@ -45,6 +45,7 @@ def run_study(
     models: Sequence[str] = (),
     predictions: Sequence[Path] = (),
     seeds: int = 3,
+    first_seed: int = 0,
     folds: int | None = None,
     split: str = "test",
     recipe: str | None = None,
@@ -86,7 +87,7 @@ def run_study(
     names = dict(zip(trained, distinct_names(list(trained.values())), strict=True)) if trained else {}
     notes = [note for row, model in trained.items() for note in guard_leaks(model, names[row], splits, False)]
 
-    runs = (RUNS / "studies").resolve()
+    runs, numbers = (RUNS / "studies").resolve(), range(first_seed, first_seed + seeds)
     runs.mkdir(parents=True, exist_ok=True)
     trials = {
         row: {
@@ -99,12 +100,12 @@ def run_study(
                 )
                 for material, images in parts
             ]
-            for seed in range(seeds)
+            for seed in numbers
         }
         for row, plan in plans.items()
     }
     # By seed first, so that a study cut short has every row.
-    due = [one for seed in range(seeds) for row in trials.values() for one in row[seed] if not one.is_done]
+    due = [one for seed in numbers for row in trials.values() for one in row[seed] if not one.is_done]
     faults = carry_out_on_ray(due, ray, device, pack) if ray and due else carry_out_here(due, device)
     failures = [
         InputError(trial.folder, f"failed: {fault}", "The same command tries it again.")

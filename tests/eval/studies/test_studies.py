@@ -60,7 +60,8 @@ def test_a_study_survives_a_failed_run_and_then_makes_only_that_one(sample_datas
 
 def test_errors_are_those_that_scenarios_counts(fuji_dataset, stock_weights):
     rows = [str(stock_weights), "YOLOv8n@Orchard"]
-    result = run_study("mine", fuji_dataset.data_yaml, models=rows, seeds=1, settings=TINY)
+    result = run_study("mine", fuji_dataset.data_yaml, models=rows, seeds=1, first_seed=7, settings=TINY)
+    assert len(list(Path("runs/studies").glob("yolov8n-seed7-*"))) == 1
     stock, trained = result.tables["errors"].rows
     expected = evaluate_model(
         stock_weights, fuji_dataset, "test", Settings(conf=stock["conf"])
