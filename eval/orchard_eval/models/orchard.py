@@ -20,8 +20,7 @@ from orchard_eval.models.blocks.backbone import IMAGENET_DEVIATION, fetching, ti
 CLASSIFIER = "mobilenetv4_conv_small.e2400_r224_in1k"
 STAGE_WIDTHS = (32, 64, 96, 128)  # At strides 4, 8, 16 and 32.
 STRIDES = (8, 16, 32)
-LAST_STAGE_BLOCKS = 3  # Of six.
-WIDTH = 64
+WIDTH = 48
 PROTOTYPES = 16
 
 
@@ -42,11 +41,14 @@ class Pyramid(nn.Module):
         classifier.conv_stem.weight.data /= torch.tensor(IMAGENET_DEVIATION).view(3, 1, 1)
         self.stem = nn.Sequential(classifier.conv_stem, classifier.bn1)
         self.stages = classifier.blocks[: len(STAGE_WIDTHS)]
-        self.stages[-1] = self.stages[-1][:LAST_STAGE_BLOCKS]
         self.laterals = nn.ModuleList(_conv(width, WIDTH) for width in STAGE_WIDTHS[1:])
         self.mixers = nn.ModuleList(_conv(WIDTH, WIDTH, 3) for _ in STRIDES)
         self.detail = _conv(STAGE_WIDTHS[0], PROTOTYPES, relu=False)
-        self.context = nn.Sequential(_conv(WIDTH, 4 * PROTOTYPES, relu=False), nn.PixelShuffle(2))
+        self.context = nn.Sequential(
+            _conv(WIDTH, 2 * PROTOTYPES, 3),
+            _conv(2 * PROTOTYPES, 4 * PROTOTYPES, relu=False),
+            nn.PixelShuffle(2),
+        )
         self.prototypes = _conv(PROTOTYPES, PROTOTYPES, 3)
 
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -88,7 +88,9 @@ class YoloObjective(nn.Module):
         self.box_terms = nn.ModuleList()
         for branch in (self.criterion.one2many, self.criterion.one2one) if paired else (self.criterion,):
             branch.bbox_loss = BoxTerm(branch.reg_max, make_box_loss(box_loss, steps)).to(branch.device)
-            branch.calculate_segmentation_loss = boxed_mask_loss
+            branch.calculate_segmentation_loss = partial(
+                boxed_mask_loss, margin=recipe.mask_margin, dice_gain=recipe.dice_gain
+            )
             if isinstance(branch.assigner, SegTaskAlignedAssigner):
                 branch.assigner.pair_overlaps = partial(box_and_mask_overlaps, branch.assigner)
             self.box_terms.append(branch.bbox_loss)

@@ -34,6 +34,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     images_per_update: Count = 64  # Gradients of smaller batches are summed up to about this many.
     averaging_ramp: Count = 2000  # Updates over which the running average of the weights lengthens.
     class_gain: Annotated[float, Meta(gt=0, le=100)] = 0.5  # The weight of the class loss.
+    dice_gain: Annotated[float, Meta(ge=0, le=100)] = 0  # Of a Dice term in the mask loss.
+    mask_margin: Annotated[int, Meta(ge=0, le=16)] = 0  # Cells round a fruit's box that its mask learns too.
     assign_by_masks: bool = False  # Confidence then learns the mask's quality too, as in YOLO26.
     mosaic: Share = 1.0
     plain_epochs: Annotated[int, Meta(ge=0)] = 10  # The last ones, without mosaic. At most a tenth.
@@ -74,15 +76,16 @@ RECIPES = {
         epochs=100,
         batch=16,
         optimizer="muon",
-        learning_rate=0.004,
+        learning_rate=0.003,
         momentum=0.9,
         weight_decay=0.05,
         warmup_epochs=2,
         images_per_update=16,
         averaging_ramp=400,
         class_gain=2,
+        dice_gain=0.5,
+        mask_margin=1,
         assign_by_masks=True,
-        plain_epochs=0,
         layouts=4,
         scale=0.35,
         saturation=0.4,

@@ -11,6 +11,7 @@ from orchard_eval.models.network import build_network
 from orchard_eval.models.variants import LISTED, find_variant
 from orchard_eval.training import depthwise
 from orchard_eval.training.batches import Batch
+from orchard_eval.training.mask_loss import boxed_mask_loss
 from orchard_eval.training.objectives import BoxTerm, make_objective, network_input, ultralytics_targets
 from orchard_eval.training.recipes import Recipe
 from orchard_eval.training.shortcuts import take_shortcuts
@@ -59,6 +60,26 @@ def test_loss_and_gradients_equal_those_of_ultralytics(name, seed, fruit):
 
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
     assert (gradient(ours) - gradient(stock)).norm() < 1e-4 * gradient(stock).norm()
+
+
+def test_dice_and_the_margin_follow_their_definitions():
+    torch.manual_seed(0)
+    prototypes, coefficients, owners = (
+        torch.randn(1, 4, 16, 16),
+        torch.randn(1, 2, 4),
+        torch.randint(2, (1, 16, 16)),
+    )
+    boxes = torch.tensor([[[8.0, 12, 48, 52]] * 2])  # Two anchors predict one fruit of 10 x 10 cells.
+    arguments = (torch.ones(1, 2, dtype=torch.bool), owners, torch.zeros(1, 2, dtype=torch.long), boxes, None)
+    loss = boxed_mask_loss(
+        *arguments, prototypes, coefficients, torch.tensor([64.0, 64]), margin=1, dice_gain=3
+    )
+
+    logits = torch.einsum("ac,cyx->ayx", coefficients[0], prototypes[0, :, 2:14, 1:13])
+    truth, chances = owners[:, 2:14, 1:13].float().expand_as(logits), logits.sigmoid()
+    entropy = torch.nn.functional.binary_cross_entropy(chances, truth, reduction="none").sum((1, 2)) / 100
+    dice = 1 - (2 * (chances * truth).sum((1, 2)) + 1) / ((chances + truth).sum((1, 2)) + 1)
+    assert loss.item() == pytest.approx((entropy + 3 * dice).mean().item(), rel=1e-4)
 
 
 @pytest.mark.parametrize(("side", "stride", "size_hw"), [(5, 1, (6, 9)), (5, 2, (8, 7)), (3, 2, (2, 10))])
