@@ -121,10 +121,12 @@ def rasterise(outline: Outline, size_wh: tuple[int, int]) -> Mask:
     return np.ascontiguousarray(pycocotools.mask.decode(to_rles([outline], size_wh)[0])).view(bool)
 
 
-def overlap_iou(first: Sequence[Outline], second: Sequence[Outline]) -> NDArray[np.float64]:
-    """Return the IoU of each outline in `first` (rows) with each in `second` (columns)."""
-    ours, theirs = np.array(first, dtype=object), np.array(second, dtype=object)
-    rows, columns = shapely.STRtree(theirs).query(ours)
+def overlap_iou(first: Sequence[Outline], second: Sequence[Outline] | None = None) -> NDArray[np.float64]:
+    """Return the IoU of each outline in `first` (rows) with each in `second`, or else with each later one."""
+    ours, theirs = np.array(first, dtype=object), np.array(first if second is None else second, dtype=object)
+    rows, columns = pairs = shapely.STRtree(theirs).query(ours)
+    if second is None:
+        rows, columns = pairs[:, rows < columns]
     shared = shapely.area(shapely.intersection(ours[rows], theirs[columns]))
     iou = np.zeros((len(ours), len(theirs)))
     iou[rows, columns] = shared / (shapely.area(ours[rows]) + shapely.area(theirs[columns]) - shared)

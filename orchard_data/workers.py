@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gc
+import math
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -28,6 +30,7 @@ Result = TypeVar("Result")
 Stages = Generator[None, None, Result]
 
 JOBS_WORTH_A_PROCESS = 32
+SECONDS_WORTH_A_PROCESS = 1.0
 LARGEST_BATCH = 24
 GC_THRESHOLD = 100_000  # A label file is thousands of tuples, none in a cycle.
 WORKER_ENVIRONMENT = {
@@ -63,11 +66,16 @@ class Workers(ExitStack):
         A batch takes each stage together: pixels flush Python out of the processor's caches, and
         alternating with them image by image makes it a third slower.
         """
-        wanted, waiting = self._wanted_for(total), iter(jobs)
+        waiting = iter(jobs)
         size = min(LARGEST_BATCH, total // (16 * self.count) + 1)
         batches = iter(lambda: list(islice(waiting, size)), [])
         run = partial(_run_batch, stages)
-        return progress(chain.from_iterable((self._spread if wanted else map)(run, batches)), label, total)
+        results = (
+            self._spread(run, batches)
+            if self._wanted_for(total)
+            else self._here_if_light(run, batches, total // size)
+        )
+        return progress(chain.from_iterable(results), label, total)
 
     def preload(self, module: str) -> None:
         """Have idle workers import a slow module while this process does something else."""
@@ -80,6 +88,21 @@ class Workers(ExitStack):
             self.count = min(self.count, jobs // JOBS_WORTH_A_PROCESS)
             return self.count > 1
         return "_pool" in vars(self)
+
+    def _here_if_light(
+        self, function: Callable[[Job], Result], jobs: Iterator[Job], total: int
+    ) -> Iterator[Result]:
+        """A few photos of whole trees are worth a pool too. Only the clock can tell."""
+        quickest_s = math.inf  # The first job also pays for imports.
+        for done, job in enumerate(jobs, 1):
+            start = time.perf_counter()
+            result = function(job)
+            quickest_s = min(quickest_s, time.perf_counter() - start)
+            yield result
+            worth = min(self.count, total - done, int(quickest_s * (total - done) / SECONDS_WORTH_A_PROCESS))
+            if done > 1 and worth > 1:
+                self.count = worth
+                yield from self._spread(function, jobs)
 
     @cached_property
     def _pool(self) -> Any:

@@ -58,8 +58,7 @@ def _outline_faults(sample: Sample) -> Iterator[tuple[str, str]]:
         return f"'{one.label}' at ({centre.x:.0f}, {centre.y:.0f})"
 
     fruit = sample.instances
-    outlines = [one.outline for one in fruit]
-    iou = np.triu(overlap_iou(outlines, outlines), 1) if fruit else np.empty((0, 0))
+    iou = overlap_iou([one.outline for one in fruit]) if fruit else np.empty((0, 0))
     for second in np.flatnonzero((iou >= DOUBLED_IOU).any(axis=0)).tolist():
         first = int(iou[:, second].argmax())
         yield "doubled", f"{name(fruit[second])} repeats {name(fruit[first])} (IoU {iou[first, second]:.2f})"

@@ -1,0 +1,17 @@
+import os
+import time
+
+from orchard_data import workers
+
+
+def test_few_jobs_go_to_a_pool_only_if_they_prove_heavy(monkeypatch):
+    def where(number):
+        time.sleep(0.01)
+        return number, os.getpid()
+
+    for worth_s, away in (1000, 0), (0.01, 6):
+        monkeypatch.setattr(workers, "SECONDS_WORTH_A_PROCESS", worth_s)
+        with workers.Workers(2) as pool:
+            numbers, places = zip(*pool.map(where, range(8), "Working"), strict=True)
+        assert numbers == tuple(range(8))
+        assert sum(place != os.getpid() for place in places) == away
