@@ -37,9 +37,29 @@ OWNER_IOU = 0.5
 
 @dataclass(frozen=True)
 class Explanation:
-    heat: Heat
+    coarse_heat: Heat  # At the size at which the network saw the image.
+    image_wh: tuple[int, int]
     score: float  # The model's confidence at the anchor that was explained.
     stride: int  # Of the head that owns that anchor.
+
+    @property
+    def heat(self) -> Heat:
+        return _enlarged(self.coarse_heat, self.image_wh)
+
+    def heat_in(self, rows: slice, columns: slice, side: int) -> Heat:
+        """Return a window of `heat` as a square, without making the rest."""
+        steps = (np.arange(side, dtype=np.float32) + 0.5) / side
+        x, y = (
+            (span.start + steps * (span.stop - span.start)) * coarse / whole - 0.5
+            for span, coarse, whole in zip(
+                (columns, rows), self.coarse_heat.shape[::-1], self.image_wh, strict=True
+            )
+        )
+        grid_x, grid_y = np.meshgrid(x, y)
+        window = cv2.remap(
+            self.coarse_heat, grid_x, grid_y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+        )
+        return np.asarray(window, np.float32)
 
 
 def can_explain(model: Model) -> bool:
@@ -74,7 +94,9 @@ class GradCam:
     def of_image(self, conf: float = DEFAULT_CONF) -> Heat:
         """Explain every detection at once: each head's map is scaled to 1, and the hottest shows."""
         anchors = [int(self._overlaps(found.box_xyxy).argmax()) for found in self.detections(conf)]
-        return self._heat(anchors, self._anchors.class_ids[anchors].tolist())
+        return _enlarged(
+            self._heat(anchors, self._anchors.class_ids[anchors].tolist()), self._placement.image_wh
+        )
 
     def of_detection(self, box_xyxy: Sequence[float]) -> Explanation:
         """Explain one of this model's detections, at the anchor that drew its box."""
@@ -101,7 +123,7 @@ class GradCam:
         level = int(np.searchsorted(self._first_anchors, anchor, "right")) - 1
         stride = self._placement.canvas_wh[0] // self._features[level].shape[-1]
         heat = self._heat([anchor], [int(self._anchors.class_ids[anchor])])
-        return Explanation(heat, float(self._anchors.scores[anchor]), stride)
+        return Explanation(heat, self._placement.image_wh, float(self._anchors.scores[anchor]), stride)
 
     def _heat(self, anchors: list[int], class_ids: list[int]) -> Heat:
         placement = self._placement
@@ -112,7 +134,7 @@ class GradCam:
             coarse = self._weigh(level, cells.tolist(), np.array(class_ids)[levels == level].tolist())
             np.maximum(heat, _scaled_to_one(cv2.resize(coarse, placement.canvas_wh)), out=heat)
         (left, top), (width, height) = placement.offset_xy, placement.scaled_wh
-        return _scaled_to_one(cv2.resize(heat[top : top + height, left : left + width], placement.image_wh))
+        return _scaled_to_one(heat[top : top + height, left : left + width])
 
     def _weigh(self, level: int, cells: list[int], class_ids: list[int]) -> Heat:
         with torch.inference_mode(False), torch.enable_grad():
@@ -121,6 +143,10 @@ class GradCam:
             (gradient,) = torch.autograd.grad(logits[class_ids, cells].sum(), maps)
         weights = gradient.mean((2, 3), keepdim=True)
         return (weights * maps.detach()).sum(1)[0].relu().cpu().numpy()
+
+
+def _enlarged(heat: Heat, size_wh: tuple[int, int]) -> Heat:
+    return _scaled_to_one(cv2.resize(heat, size_wh))
 
 
 def _scaled_to_one(heat: NDArray[Any]) -> Heat:

@@ -67,8 +67,8 @@ class CloseUps:
 
             x, y, width, height = entry.box_xywh
             explain = self._grad_cam.of_detection if entry.outcome == "false" else self._grad_cam.of_fruit
-            heat = explain((x, y, x + width, y + height)).heat
-            panels.append(draw_heat(photo, cv2.resize(heat[window], photo.shape[1::-1]).view(np.float32)))
+            heat = explain((x, y, x + width, y + height)).heat_in(*window, PANEL_PX)
+            panels.append(draw_heat(photo, heat))
         return np.hstack([np.pad(panel, ((0, 0), (0, 2), (0, 0))) for panel in panels])[:, :-2]
 
     def _window(self, box_xywh: list[float]) -> Window:

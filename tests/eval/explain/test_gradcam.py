@@ -62,6 +62,12 @@ def test_heat_lands_on_the_same_pixels_after_letterboxing(network, image):
     assert np.corrcoef(cv2.resize(heat, (160, 100)).ravel(), expected.ravel())[0, 1] > 0.99
 
 
+def test_a_window_of_the_heat_is_that_part_of_the_whole(network, image):
+    cam = GradCam(from_network(network, DESCRIPTION), image.repeat(3, 0).repeat(3, 1))
+    explanation, window = cam.of_fruit((150, 90, 210, 150)), np.s_[60:200, 120:260]
+    assert np.abs(explanation.heat_in(*window, 140) - explanation.heat[window]).max() < 0.03
+
+
 def test_no_detection_no_heat(network, image):
     model = from_network(network, DESCRIPTION)
     with torch.inference_mode():
