@@ -11,7 +11,7 @@ import msgspec
 
 from orchard_data.dataset import open_dataset
 from orchard_data.errors import InputError, InputErrors
-from orchard_data.outputs import write_atomic
+from orchard_data.outputs import staged_folder, write_atomic
 from orchard_eval.models.lookup import RUNS, looks_like_path
 from orchard_eval.models.variants import ORCHARD, Variant, find_variant
 from orchard_eval.predict import open_model
@@ -72,20 +72,12 @@ def run_study(
         splits, scored_on = [], f"{folds} folds of train and val"
         parts = [(fold, {scored_on: fold.val}) for fold in make_folds(dataset, folds)]
         pooled = truth_of(dataset, [path for fold, _ in parts for path in fold.val])
-        write_atomic(out / "truth.json", msgspec.json.encode(pooled))
         truths = {scored_on: read_truth(pooled)}
     else:
         choosing = ["val"] if split != "val" and dataset.images("val") else []
         splits, scored_on = [Split.of_dataset(dataset, one) for one in (*choosing, split)], split
         parts = [(Material.of(dataset), {one.name: one.files for one in splits})]
         truths = {one.name: one.truth for one in splits}
-
-    # Whatever may be refused comes before the training.
-    judge = Judge(study, truths, device and device.split(",")[0], out)
-    outsiders = [judge.of_results(path) for path in predictions]
-    trained = {row: open_model(row, device=judge.device) for row in study.rows if row not in plans}
-    names = dict(zip(trained, distinct_names(list(trained.values())), strict=True)) if trained else {}
-    notes = [note for row, model in trained.items() for note in guard_leaks(model, names[row], splits, False)]
 
     runs, numbers = (RUNS / "studies").resolve(), range(first_seed, first_seed + seeds)
     runs.mkdir(parents=True, exist_ok=True)
@@ -104,29 +96,45 @@ def run_study(
         }
         for row, plan in plans.items()
     }
-    # By seed first, so that a study cut short has every row.
-    due = [one for seed in numbers for row in trials.values() for one in row[seed] if not one.is_done]
-    faults = carry_out_on_ray(due, ray, device, pack) if ray and due else carry_out_here(due, device)
-    failures = [
-        InputError(trial.folder, f"failed: {fault}", "The same command tries it again.")
-        for trial, fault in zip(due, faults, strict=True)
-        if fault
-    ]
 
-    entrants = [
-        judge.of_runs(row, trials[row]) if row in plans else judge.of_model(names[row], trained[row], splits)
-        for row in study.rows
-    ]
-    if not any(entrant.scores for entrant in entrants):
-        raise InputErrors(failures)
-    notes = [
-        f"In %, on {scored_on} of {dataset.root.name} ({len(truths[scored_on].images):,} images); mean and "
-        f"standard deviation over seeds. P and R at confidence {study.conf:g}, NMS at IoU {study.nms_iou:g}.",
-        *_training_notes(plans, start),
-        *notes,
-        *(f"Missing, as it failed: {Path(failure.subject).name}." for failure in failures),
-    ]
-    return StudyResult(out, _publish(study, [*entrants, *outsiders], notes, out), failures)
+    with staged_folder(out, "study") as folder:
+        if folds:
+            write_atomic(folder / "truth.json", msgspec.json.encode(pooled))
+        # Whatever may be refused comes before the training.
+        judge = Judge(study, truths, device and device.split(",")[0], folder)
+        outsiders = [judge.of_results(path) for path in predictions]
+        trained = {row: open_model(row, device=judge.device) for row in study.rows if row not in plans}
+        names = dict(zip(trained, distinct_names(list(trained.values())), strict=True)) if trained else {}
+        notes = [
+            note for row, model in trained.items() for note in guard_leaks(model, names[row], splits, False)
+        ]
+
+        # By seed first, so that a study cut short has every row.
+        due = [one for seed in numbers for row in trials.values() for one in row[seed] if not one.is_done]
+        faults = carry_out_on_ray(due, ray, device, pack) if ray and due else carry_out_here(due, device)
+        failures = [
+            InputError(trial.folder, f"failed: {fault}", "The same command tries it again.")
+            for trial, fault in zip(due, faults, strict=True)
+            if fault
+        ]
+
+        entrants = [
+            judge.of_runs(row, trials[row])
+            if row in plans
+            else judge.of_model(names[row], trained[row], splits)
+            for row in study.rows
+        ]
+        if not any(entrant.scores for entrant in entrants):
+            raise InputErrors(failures)
+        notes = [
+            f"In %, on {scored_on} of {dataset.root.name} ({len(truths[scored_on].images):,} images).",
+            "Mean and standard deviation over seeds.",
+            f"P and R at confidence {study.conf:g}, NMS at IoU {study.nms_iou:g}.",
+            *_training_notes(plans, start),
+            *notes,
+            *(f"Missing, as it failed: {Path(failure.subject).name}." for failure in failures),
+        ]
+        return StudyResult(out, _publish(study, [*entrants, *outsiders], notes, folder), failures)
 
 
 class _Plan(NamedTuple):

@@ -73,6 +73,14 @@ def test_errors_are_those_that_scenarios_counts(fuji_dataset, stock_weights):
     )
 
 
+def test_a_folder_of_the_users_is_refused_before_any_training(sample_dataset):
+    Path("mine").mkdir()
+    Path("mine/accuracy.csv").write_text("mine")
+    with pytest.raises(InputError, match="holds files that are not an earlier study"):
+        run_study("pear-losses", sample_dataset.data_yaml, settings=TINY, out=Path("mine"))
+    assert not list(Path("runs/studies").glob("*"))
+
+
 def test_folds_hold_each_image_out_once_with_its_group_and_copies(sample_dataset):
     folds, test = make_folds(sample_dataset, 3), sample_dataset.images("test")
     kept = [row.image for row in sample_dataset.manifest if row.status == "kept" and row.split != "test"]
