@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from orchard_data.dataset import open_dataset
+from orchard_data.dataset import Dataset, open_dataset
 from orchard_data.errors import InputError, InputErrors
 from orchard_data.outputs import staged_folder, write_atomic
 from orchard_eval.models.lookup import RUNS, looks_like_path
 from orchard_eval.models.variants import ORCHARD, Variant, find_variant
 from orchard_eval.predict import open_model
 from orchard_eval.scenarios import distinct_names, file_name, guard_leaks
-from orchard_eval.scoring import read_truth
+from orchard_eval.scoring import Truth, read_truth
 from orchard_eval.splits import Split
 from orchard_eval.studies.catalogue import Study, find_study
 from orchard_eval.studies.entrants import Judge
@@ -61,45 +61,23 @@ def run_study(
     out = out or Path("reports") / f"study-{file_name(name)}"
     given = {key: value for key, value in (settings or {}).items() if value is not None}
     plans = {row: _plan(row, study, recipe, given) for row in study.rows if not looks_like_path(row)}
-    start = find_weights(weights, data) if weights else None
-
-    # Each part is what one run trains on, and the images that it then predicts.
-    if folds:
-        if len(plans) < len(study.rows):
-            raise InputError(
-                "--folds", "cannot score a model that is trained already", "Leave one of them out."
-            )
-        splits, scored_on = [], f"{folds} folds of train and val"
-        parts = [(fold, {scored_on: fold.val}) for fold in make_folds(dataset, folds)]
-        pooled = truth_of(dataset, [path for fold, _ in parts for path in fold.val])
-        truths = {scored_on: read_truth(pooled)}
-    else:
-        choosing = ["val"] if split != "val" and dataset.images("val") else []
-        splits, scored_on = [Split.of_dataset(dataset, one) for one in (*choosing, split)], split
-        parts = [(Material.of(dataset), {one.name: one.files for one in splits})]
-        truths = {one.name: one.truth for one in splits}
-
+    start = find_weights(weights, data).resolve() if weights else None
+    if folds and len(plans) < len(study.rows):
+        raise InputError("--folds", "cannot score a model that is trained already", "Leave one of them out.")
     runs, numbers = (RUNS / "studies").resolve(), range(first_seed, first_seed + seeds)
     runs.mkdir(parents=True, exist_ok=True)
-    trials = {
-        row: {
-            seed: [
-                Trial(
-                    Job(plan.variant, plan.recipe, material, seed, start and start.resolve()),
-                    runs,
-                    images,
-                    study.nms_iou,
-                )
-                for material, images in parts
-            ]
-            for seed in numbers
-        }
-        for row, plan in plans.items()
-    }
 
     with staged_folder(out, "study") as folder:
-        if folds:
-            write_atomic(folder / "truth.json", msgspec.json.encode(pooled))
+        parts, truths, splits = _in_folds(dataset, folds, folder) if folds else _held_out(dataset, split)
+        *_, scored_on = truths
+
+        def trials_of(plan: _Plan, seed: int) -> list[Trial]:
+            jobs = (
+                (Job(plan.variant, plan.recipe, material, seed, start), images) for material, images in parts
+            )
+            return [Trial(job, runs, images, study.nms_iou) for job, images in jobs]
+
+        trials = {row: {seed: trials_of(plan, seed) for seed in numbers} for row, plan in plans.items()}
         # Whatever may be refused comes before the training.
         judge = Judge(study, truths, device and device.split(",")[0], folder)
         outsiders = [judge.of_results(path) for path in predictions]
@@ -135,6 +113,26 @@ def run_study(
             *(f"Missing, as it failed: {Path(failure.subject).name}." for failure in failures),
         ]
         return StudyResult(out, _publish(study, [*entrants, *outsiders], notes, folder), failures)
+
+
+class _Division(NamedTuple):
+    parts: list[tuple[Material, dict[str, list[Path]]]]  # What one run trains on, and what it then predicts.
+    truths: dict[str, Truth]  # The last is the one scored.
+    splits: list[Split]
+
+
+def _held_out(dataset: Dataset, split: str) -> _Division:
+    choosing = ["val"] if split != "val" and dataset.images("val") else []
+    splits = [Split.of_dataset(dataset, one) for one in (*choosing, split)]
+    part = Material.of(dataset), {one.name: one.files for one in splits}
+    return _Division([part], {one.name: one.truth for one in splits}, splits)
+
+
+def _in_folds(dataset: Dataset, count: int, out: Path) -> _Division:
+    name, folds = f"{count} folds of train and val", make_folds(dataset, count)
+    pooled = truth_of(dataset, [path for fold in folds for path in fold.val])
+    write_atomic(out / "truth.json", msgspec.json.encode(pooled))
+    return _Division([(fold, {name: fold.val}) for fold in folds], {name: read_truth(pooled)}, [])
 
 
 class _Plan(NamedTuple):
