@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 # Starting a command is several times slower without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/installed-train
 	mkdir -p demo
@@ -20,6 +20,15 @@ lint: .venv/installed-dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# Hours in full. For a part: make bench ONLY="--input 50 --job build"
+bench: .venv/installed-dev .tools/peers/installed
+	"$(BIN)/python" benchmarks/suite.py build/bench --peer-python .tools/peers/bin/python $(ONLY)
+
+.tools/peers/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .tools/peers
+	.tools/peers/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

@@ -62,6 +62,10 @@ def drive(count: int, photos: Path | None) -> Iterator[tuple[Image, Depth]]:
         yield colour, depth.astype(np.uint16)
 
 
+def write_drive(path: Path, count: int, photos: Path | None = None) -> None:
+    write_recording(path, drive(count, photos), depth_focal_length=0.6, baseline_m=0.015)
+
+
 def measure(recording: Path, peer: bool) -> None:
     for options in [], ["--keep-all"]:
         with tempfile.TemporaryDirectory() as folder:
@@ -87,9 +91,7 @@ def main() -> None:
     parser.add_argument("--peer", action="store_true")
     given = parser.parse_args()
     if given.make:
-        write_recording(
-            given.make, drive(given.frames, given.photos), depth_focal_length=0.6, baseline_m=0.015
-        )
+        write_drive(given.make, given.frames, given.photos)
     for recording in given.recordings:
         measure(recording, given.peer)
 

@@ -1,0 +1,171 @@
+"""Time every command and its Python call on small and large rendered inputs, then the peers beside them.
+
+    python benchmarks/suite.py WORK_DIR [--input NAME]... [--job NAME]... [--peer-python PYTHON] [--no-calls]
+
+A command is timed as a whole process, and a call after its module's import, in a process of its own. Inputs
+stay in WORK_DIR for the next time; all of them take 30 GB. PYTHON has what `peers.txt` lists.
+"""
+
+import argparse
+import re
+import shlex
+import shutil
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import ingest
+import scoring
+from inputs import Photos
+from timing import DATA, EVAL, timed
+
+HERE = Path(__file__).resolve().parent
+PHOTOS = {
+    "50": Photos(50),
+    "trees": Photos(20, (4000, 3000), scenes_across=7),  # 12 megapixels and 343 fruit each.
+    "embedded": Photos(1000, embedded=True),
+    "35000": Photos(35_000),
+}
+RECORDINGS = {"10s": 150, "10min": 9000}
+SCORED = {"scored50": 50, "scored7000": 7000}
+
+# Each job is a command and the same work as a call. They run in a new folder beside `source` and `dataset`.
+DATA_JOBS = {
+    "init": ("init ../source", "first_config.write_first_config(source)"),
+    "check": ("check ../source", "check.check_sources(open_project(source=source))"),
+    "build": (
+        "build --source ../source --out out",
+        "build.build_dataset(open_project(source=source, out=out))",
+    ),
+    "check-built": ("check ../dataset", "check.check_dataset(data)"),
+    "diff": ("diff ../dataset ../dataset", "diff.diff_builds(data, data)"),
+    "tag": ("tag ../source --out out", "tagging.suggestions.tag_source(source, out)"),
+}
+EPOCH = "--epochs 1 --imgsz 320 --data ../dataset", "settings={'epochs': 1, 'imgsz': 320}"
+MODEL = "--model ../../model --data ../dataset"
+MODEL_JOBS = {
+    "train": (f"train --model lgvm {EPOCH[0]}", f"training.run.train('lgvm', data, {EPOCH[1]})"),
+    "study": (
+        f"study one --model lgvm --seeds 1 {EPOCH[0]}",
+        f"studies.run.run_study('one', data, models=['lgvm'], seeds=1, {EPOCH[1]})",
+    ),
+    "scenarios": (f"scenarios {MODEL}", "scenarios.evaluate_model(model, data)"),
+    "predict": (
+        "predict --model ../../model --source ../dataset/images/test",
+        "predict.predict_images(open_model(model), open_dataset(data).images('test'))",
+    ),
+    "explain": (f"explain {MODEL}", "explain.comparison.explain_split([open_model(model)], test())"),
+    "stress": (f"stress {MODEL}", "stress.stress_models([open_model(model)], test())"),
+    "audit": (f"audit {MODEL} --split test", "curation.audit.audit_labels(open_model(model), [test()])"),
+    "suggest": (
+        f"suggest {MODEL} ../bare",
+        "curation.suggest.suggest_frames(open_model(model), open_dataset(data), 20, bare)",
+    ),
+    "prelabel": (
+        f"prelabel {MODEL} ../bare --out out",
+        "curation.prelabel.prelabel_source(open_model(model), bare, out)",
+    ),
+    "export": (f"export {MODEL} --format onnx", "export.exporter.export_model(model, 'onnx', data=data)"),
+    "bench": (f"bench {MODEL} --source ../bare", "bench.bench_models([model], bare)"),
+}
+INGEST = ("ingest ../source --out out", "ingest.ingest([source], out)")
+SCORE = (
+    "scenarios --truth ../source/gt.json --predictions ../source/dt.json --out out",
+    "scoring.score(source / 'gt.json', source / 'dt.json')",
+)
+CALLER = """
+from pathlib import Path
+from time import perf_counter
+import {module}
+from orchard_data.dataset import open_dataset
+from orchard_data.project import open_project
+from orchard_eval.predict import open_model
+from orchard_eval.splits import Split
+source, data, bare, model, out = map(Path, ["../source", "../dataset", "../bare", "../../model", "out"])
+test = lambda: Split.of_dataset(open_dataset(data), "test")
+start = perf_counter()
+{call}
+print(perf_counter() - start)
+"""
+
+
+def made(folder, write):
+    """An input that was cut short is written again."""
+    if not folder.exists():
+        write(emptied(folder.with_name("partial")))
+        folder.with_name("partial").rename(folder)
+    return folder
+
+
+def emptied(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def prepare(name, work):
+    """Make an input, and return its jobs and the arguments of its peer's benchmark."""
+    source, dataset = work / name / "source", work / name / "dataset"
+    if name in RECORDINGS:
+        made(source, lambda folder: ingest.write_drive(folder / "row.bag", RECORDINGS[name]))
+        return {"ingest": (DATA, *INGEST)}, ["ingest.py", source / "row.bag", "--peer"]
+    if name in SCORED:
+        made(source, partial(scoring.simulate, count=SCORED[name]))
+        return {"scenarios": (EVAL, *SCORE)}, ["scoring.py", source, "--repeats=1"]
+    made(source, PHOTOS[name].write)
+    timed(DATA, "build", "--source", source, "--out", dataset, cwd=work)
+    made(
+        work / name / "bare",
+        replace(PHOTOS[name], count=PHOTOS[name].count // 10, embedded=False, labelled=False).write,
+    )
+    jobs = {job: (DATA, *forms) for job, forms in DATA_JOBS.items()}
+    return jobs | {job: (EVAL, *forms) for job, forms in MODEL_JOBS.items()}, [
+        "build.py",
+        source,
+        "--repeats=1",
+    ]
+
+
+def train_model(work):
+    """An untrained model finds fruit everywhere, which is not the usual work."""
+    prepare("50", work)
+    options = ["--model=orchard+scratch", "--epochs=30", "--imgsz=320", "--batch=8", "--data=50/dataset"]
+    timed(EVAL, "train", *options, "--out=model", cwd=work)
+
+
+def time_job(folder, program, command, call, with_call):
+    figures = [timed(program, *shlex.split(command), cwd=emptied(folder))[0]]
+    if with_call:
+        call = f"{program.name.replace('-', '_')}.{call}"
+        script = CALLER.format(module=re.match(r"([\w.]+)\.", call)[1], call=call)
+        figures.append(float(timed(sys.executable, "-c", script, cwd=emptied(folder))[1].split()[-1]))
+    shutil.rmtree(folder)
+    return "".join(f"{seconds:9.2f} s" for seconds in figures)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("work", type=lambda text: Path(text).resolve())
+    parser.add_argument("--input", action="append", choices=[*PHOTOS, *RECORDINGS, *SCORED])
+    parser.add_argument("--job", action="append", choices=[*DATA_JOBS, *MODEL_JOBS, "ingest", "peers"])
+    parser.add_argument("--peer-python", default=sys.executable)
+    parser.add_argument("--no-calls", action="store_true")
+    given = parser.parse_args()
+    print(f"{'':24}{'command':>11}{'call':>11}")
+    for program in (DATA, EVAL):
+        print(f"{program.name + ' --help':24}{min(timed(program, '--help')[0] for _ in range(3)):9.2f} s")
+    for name in given.input or [*PHOTOS, *RECORDINGS, *SCORED]:
+        jobs, (peer, *arguments) = prepare(name, given.work)
+        for job in (job for job in jobs if job in (given.job or jobs)):
+            if name in PHOTOS and job in MODEL_JOBS and not (given.work / "model/model.json").exists():
+                train_model(given.work)
+            figures = time_job(given.work / name / "job", *jobs[job], not given.no_calls)
+            print(f"{name:12}{job:12}{figures}", flush=True)
+        if "peers" in (given.job or ["peers"]) and name != "embedded":  # CleanVision needs image files.
+            arguments += [f"--peer-python={given.peer_python}"] * (name not in RECORDINGS)
+            print(timed(sys.executable, HERE / peer, *arguments)[1], flush=True)
+
+
+if __name__ == "__main__":
+    main()
