@@ -64,13 +64,19 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """A page that can reach loopback and files only, and fails the test on a script error."""
-    page, errors = browser.new_page(viewport={"width": 1400, "height": 900}), []
-    page.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
-    page.on("pageerror", errors.append)
-    yield page
-    page.close()
+def local_page(browser):
+    """A page that can reach loopback and files only."""
+    with browser.new_page(viewport={"width": 1400, "height": 900}) as page:
+        page.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
+        yield page
+
+
+@pytest.fixture
+def page(local_page):
+    """For our own pages, where a script error fails the test."""
+    errors = []
+    local_page.on("pageerror", errors.append)
+    yield local_page
     assert errors == []
 
 

@@ -20,7 +20,10 @@ from orchard_eval.splits import Split
 pytestmark = pytest.mark.skipif(not shutil.which("mongod"), reason="no mongod on PATH")
 
 
-def test_the_app_shows_the_tables_counts_and_stops_its_database(sample_dataset, results, page, tmp_path):
+def test_the_app_shows_the_tables_counts_and_stops_its_database(
+    sample_dataset, results, local_page, tmp_path
+):
+    page = local_page  # The App's scripts are not ours, and its server stops under them.
     command = [Path(sys.executable).with_name("orchard-eval"), "browse", "--no-browser", "--split=val"]
     command += ["--data", sample_dataset.root, "--predictions", results[1]]
     missed = -(-len(Split.of_dataset(sample_dataset, "val").truth.fruit) // 3)
