@@ -29,7 +29,9 @@ def error_table(entrants: Sequence[Entrant]) -> Table:
     for split in entrants[0].tuned:
         counts = [error_counts(entrant, split) for entrant in entrants]
         before = statistics.mean(counts[0])
-        baseline, *others = ([-count for count in sample] for sample in counts)
+        baseline, *others = (
+            entrant.as_sample([-count for count in error_counts(entrant, split)]) for entrant in entrants
+        )
         words = ["baseline", *verdicts(baseline, others)]
         for row, entrant, sample, word in zip(rows, entrants, counts, words, strict=True):
             overall = [scores.overall for scores in entrant.tuned[split]]

@@ -33,15 +33,19 @@ class Entrant:
         found = (getattr(scores.rows[scenario], figure) for scores in self.scores)
         return [value for value in found if value is not None]
 
+    def as_sample(self, values: list[float]) -> list[float]:
+        """A model that the study did not train is a constant, which makes Welch's test a one-sample one."""
+        return values if self.histories else values * 2
+
 
 def verdicts(baseline: Sequence[float], others: Sequence[Sequence[float]]) -> list[str]:
     """Judge each sample against the baseline by Welch's t-test, with Holm's correction for their number."""
     p_values = {
         index: _welch(values, baseline)
         for index, values in enumerate(others)
-        if min(len(values), len(baseline)) > 1
+        if min(len(values), len(baseline)) > 1 and max(len(set(values)), len(set(baseline))) > 1
     }
-    words = ["within noise" if index in p_values else "needs 2 seeds" for index in range(len(others))]
+    words = ["within noise" if index in p_values else "needs more seeds" for index in range(len(others))]
     for rank, index in enumerate(sorted(p_values, key=p_values.__getitem__)):
         if p_values[index] >= SIGNIFICANCE / (len(p_values) - rank):
             break
@@ -51,8 +55,6 @@ def verdicts(baseline: Sequence[float], others: Sequence[Sequence[float]]) -> li
 
 def _welch(first: Sequence[float], second: Sequence[float]) -> float:
     moments = [(statistics.mean(sample), statistics.stdev(sample), len(sample)) for sample in (first, second)]
-    if not moments[0][1] and not moments[1][1]:
-        return 1.0  # No spread was seen, so there is nothing to measure a difference by.
     return float(ttest_ind_from_stats(*moments[0], *moments[1], equal_var=False).pvalue)
 
 
@@ -70,7 +72,7 @@ def accuracy_table(title: str, entrants: Sequence[Entrant], notes: Sequence[str]
 
 
 def verdict_table(entrants: Sequence[Entrant]) -> Table:
-    baseline, *others = samples = [entrant.values("mask_ap50") for entrant in entrants]
+    baseline, *others = samples = [entrant.as_sample(entrant.values("mask_ap50")) for entrant in entrants]
     rows = []
     for entrant, values, verdict in zip(
         entrants, samples, ["baseline", *verdicts(baseline, others)], strict=True

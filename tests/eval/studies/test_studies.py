@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.stats import ttest_1samp
 
 from orchard_data.errors import InputError
 from orchard_eval.models.lookup import resolve_model
@@ -17,7 +18,7 @@ from orchard_eval.studies import trials
 from orchard_eval.studies.catalogue import STUDIES, find_study
 from orchard_eval.studies.folds import make_folds
 from orchard_eval.studies.run import run_study
-from orchard_eval.studies.summary import verdicts
+from orchard_eval.studies.summary import Entrant, verdicts
 
 TINY = {"epochs": 1, "imgsz": 64, "batch": 32}
 
@@ -104,11 +105,18 @@ def test_folds_hold_each_image_out_once_with_its_group_and_copies(sample_dataset
         ([0.80, 0.81, 0.79], "better"),
         ([0.5, 0.51, 0.49], "worse"),
         ([0.69, 0.74, 0.71], "within noise"),
-        ([0.9], "needs 2 seeds"),
+        ([0.9], "needs more seeds"),
     ],
 )
 def test_verdicts(other, verdict):
     assert verdicts([0.70, 0.68, 0.72], [other]) == [verdict]
+
+
+def test_seeds_are_tested_against_a_trained_model_as_against_a_constant():
+    trained = Entrant("trained").as_sample([0.7])
+    for seeds in np.random.default_rng(0).normal(0.74, 0.02, (50, 3)).tolist():
+        assert (verdicts(trained, [seeds]) == ["better"]) == (ttest_1samp(seeds, 0.7).pvalue < 0.05)
+    assert verdicts(trained, [[0.8, 0.8]]) == ["needs more seeds"]
 
 
 def test_equal_models_are_rarely_told_apart_however_many_rows():
