@@ -9,6 +9,7 @@ are then scored on the original images that neither was trained on. The same com
 
 import argparse
 import logging
+import os
 from pathlib import Path
 from random import Random
 
@@ -46,6 +47,7 @@ def main():
     given = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     given.work.mkdir(parents=True, exist_ok=True)
+    os.chdir(given.work)  # Or this build would become the one that the caller's commands mean.
     everything, clean = augment_everything(given.source, given.work), read_description(given.run)
 
     images = everything.images("train")

@@ -44,7 +44,7 @@ def test_the_configs_are_valid(tmp_path):
 
 
 def test_the_walk_through_runs(run, tmp_path):
-    """On a small sample, with a model that has hardly been trained: so the threshold is given."""
+    """On a small sample, with no download, and a model so little trained that its threshold is given."""
     assert run("orchard-data", "sample", "--out=captures", "--count=24", cwd=tmp_path).returncode == 0
     quick = {
         "train": ["--epochs=1", "--imgsz=64"],
@@ -52,7 +52,8 @@ def test_the_walk_through_runs(run, tmp_path):
         "bench": ["--frames=2"],
     }
     for command in commands(ROOT / "docs/walkthrough.md"):
+        command = ["orchard+scratch" if word == "orchard" else word for word in command]
         done = run(*command, *quick.get(command[1], ()), cwd=tmp_path)
         assert done.returncode == 0, (command, done.stderr)
-    assert (tmp_path / "reports/lgvm-test/report.html").is_file()
+    assert (tmp_path / "reports/orchard+scratch-test/report.html").is_file()
     assert (tmp_path / "exports/robot/model.onnx").is_file()
