@@ -2,12 +2,12 @@
 
 import json
 from base64 import b64encode
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
 import numpy as np
+from loky import ProcessPoolExecutor  # A forked worker can hang once the parent has used OpenCV.
 from shapely.affinity import affine_transform
 
 from orchard_data.formats.labelme import to_labelme
@@ -26,7 +26,7 @@ class Photos:
     labelled: bool = True
 
     def write(self, folder):
-        with ProcessPoolExecutor(initializer=cv2.setNumThreads, initargs=(1,)) as pool:
+        with ProcessPoolExecutor(env={"OPENCV_FOR_THREADS_NUM": "1"}) as pool:
             list(pool.map(partial(self._write_one, folder), range(self.count), chunksize=2))
 
     def _write_one(self, folder, number):
