@@ -34,7 +34,7 @@ class RawHeads(nn.Module):
         self.sources: list[int | list[int]] = [layer.f for layer in layers]
         self.levels: int = head.nl
         self.level_sources: list[int] = head.f[: self.levels]
-        self.prototype_source: int = head.f[self.levels :][0] if len(head.f) > self.levels else head.f[0]
+        self.prototype_source: int = head.f[-1 if len(head.f) > self.levels else 0]
         branches = head.one2one if head.end2end else head.one2many
         levels = zip(branches["box_head"], branches["cls_head"], branches["mask_head"], strict=True)
         self.branches = nn.ModuleList(branch for level in levels for branch in level)

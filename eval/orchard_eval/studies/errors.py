@@ -30,7 +30,8 @@ def error_table(entrants: Sequence[Entrant]) -> Table:
         counts = [error_counts(entrant, split) for entrant in entrants]
         before = statistics.mean(counts[0])
         baseline, *others = (
-            entrant.as_sample([-count for count in error_counts(entrant, split)]) for entrant in entrants
+            entrant.as_sample([-count for count in sample])
+            for entrant, sample in zip(entrants, counts, strict=True)
         )
         words = ["baseline", *verdicts(baseline, others)]
         for row, entrant, sample, word in zip(rows, entrants, counts, words, strict=True):

@@ -42,9 +42,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     scale: Annotated[float, Meta(ge=0, lt=1)] = 0.5
     translate: Annotated[float, Meta(ge=0, le=0.5)] = 0.1
     flip: Share = 0.5
-    layouts: Annotated[int, Meta(ge=1, le=20)] = (
-        1  # Of this many random ones, the one with most fruit is used.
-    )
+    layouts: Annotated[int, Meta(ge=1, le=20)] = 1  # Random ones; that with most fruit is used.
     hue: Share = 0.015
     saturation: Share = 0.7
     value: Share = 0.4

@@ -53,10 +53,9 @@ def random_scene(
     side = min(recipe.imgsz, examples.imgsz)
     zoom = rng.uniform(1 - recipe.scale, 1 + recipe.scale)
     layouts = [_random_layout(examples, index, recipe, side, zoom, rng) for _ in range(recipe.layouts)]
-    placements = max(
-        layouts, key=lambda layout: sum(_fruit_centred_on(examples, one, side) for one in layout)
-    )
-    scene = compose(examples, placements, side, mask_stride)
+    if len(layouts) > 1:
+        layouts.sort(key=lambda layout: -sum(_fruit_centred_on(examples, one, side) for one in layout))
+    scene = compose(examples, layouts[0], side, mask_stride)
     _jitter_colour(scene.image, recipe, rng)
     return scene
 
