@@ -18,6 +18,7 @@ Image = NDArray[np.uint8]
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"})
 JPEG_QUALITY = 95
 BLANK_GREY = 114  # What YOLO pads with, so networks learn to pass over it.
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # RGB, from 0 to 1.
 MAX_PIXELS = 80_000_000
 
 _EXIF_ORIENTATION = 0x0112

@@ -76,8 +76,8 @@ def open_model(
         return Model(read_description(path), segmenter, path)
 
     require_extra("train", "torch", "ultralytics")
+    from orchard_data.devices import pick_device
     from orchard_eval.models.checkpoint import load_checkpoint
-    from orchard_eval.models.devices import pick_device
 
     checkpoint = load_checkpoint(path)
     network = checkpoint.network.to(pick_device(device))

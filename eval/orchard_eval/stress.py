@@ -14,6 +14,7 @@ from hotcoco import mask as rle
 from orchard_data.console import progress
 from orchard_data.errors import InputError, suggest
 from orchard_data.images import Image, encode_jpeg, read_image
+from orchard_data.masks import cropped
 from orchard_data.outputs import write_atomic
 from orchard_data.pipeline import map_ahead
 from orchard_data.synthetic.corruptions import CORRUPTIONS, Corrupted
@@ -188,10 +189,15 @@ def _examples(grid: Sequence[Sequence[Trial]], truth: Truth) -> Image:
         image, masks = trial.corrupt(
             index, np.flatnonzero((truth.fruit.image == index) & ~truth.fruit.ignored)
         )
-        for mask in masks:
-            image = draw_masks(
-                image, [rle.decode(mask)], [class_colour(0)], opacity=0, thickness=1 + max(image.shape) // 800
-            )
+        crops = [cropped(mask) for mask in masks]
+        image = draw_masks(
+            image,
+            [pixels for _, pixels in crops],
+            [class_colour(0)] * len(crops),
+            offsets_xy=[(columns.start, rows.start) for (rows, columns), _ in crops],
+            opacity=0,
+            thickness=1 + max(image.shape) // 800,
+        )
         picture = thumbnail(image, EXAMPLE_SIDE_PX)
         picture[:22] //= 3
         caption = f"simulated {trial.corruption} {trial.strength:g}"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import shapely
 
-from orchard_data.geometry import rasterise, repair
+from orchard_data.geometry import rasterise, repair, to_rles
 from orchard_data.images import BLANK_GREY, Image
+from orchard_data.masks import cropped
 from orchard_data.records import Sample
 from orchard_data.sources.depth import read_depth
 
@@ -27,8 +28,9 @@ def fruit_distances_m(sample: Sample) -> list[float | None]:
     if depth_mm is None:
         return []
     distances: list[float | None] = []
-    for fruit in sample.instances:
-        under = depth_mm[rasterise(fruit.outline, sample.frame.size_wh)]
+    for code in to_rles([fruit.outline for fruit in sample.instances], sample.frame.size_wh):
+        window, mask = cropped(code)
+        under = depth_mm[window][mask]
         read = under[under > 0]
         distances.append(
             round(float(np.median(read))) / 1000 if read.size > MIN_DEPTH_COVER * under.size else None

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import pycocotools.mask
 import shapely
 
@@ -25,6 +24,7 @@ from orchard_data.formats.drawing import (
 )
 from orchard_data.formats.text import parse_json
 from orchard_data.geometry import polygon_from, to_rles
+from orchard_data.masks import expand_counts, unpack_runs
 from orchard_data.records import Outline, Sample, Tags
 
 _EXPORT_AGAIN = "Export the annotations again."
@@ -125,34 +125,14 @@ def _geometries(annotation: _Annotation, size_wh: tuple[int, int], path: Path) -
 
 def _outline_from_rle(rle: _Rle, size_wh: tuple[int, int], path: Path) -> Outline:
     width, height = size_wh
-    runs = _expand_counts(rle.counts) if isinstance(rle.counts, str) else rle.counts
+    longest = 14 * MAX_MASK_RUNS + 7  # In characters, with one run too many.
+    runs = expand_counts(rle.counts[:longest]) if isinstance(rle.counts, str) else rle.counts
     if len(runs) > 2 * MAX_MASK_RUNS:
         raise InputError(path, "has a mask too ragged to be an outline", "Remove its specks.")
     if rle.size != (height, width) or min(runs, default=0) < 0 or sum(runs) != width * height:
         raise InputError(path, f"has a mask that does not fit its {width} x {height} image", _EXPORT_AGAIN)
-    # Runs go down the columns. Only the columns that hold the fruit are unpacked.
-    left, runs[0] = divmod(runs[0], height)
-    if len(runs) % 2:
-        runs[-1] %= height
-    pixels = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
-    return traced_mask(np.ascontiguousarray(pixels.reshape(-1, height).T), (left, 0), path)
-
-
-def _expand_counts(text: str) -> list[int]:
-    """Undo COCO's compression. pycocotools trusts its input, and reads past the end of a damaged string."""
-    runs: list[int] = []
-    value = shift = 0
-    for character in text[: 14 * MAX_MASK_RUNS + 7]:
-        code = ord(character) - ord("0")
-        if not 0 <= code < 64 or shift > 30:
-            return []
-        value |= (code & 0x1F) << shift
-        shift += 5
-        if not code & 0x20:
-            value -= (1 << shift) if code & 0x10 else 0
-            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
-            value = shift = 0
-    return runs
+    (rows, columns), pixels = unpack_runs(runs, height)
+    return traced_mask(pixels, (columns.start, rows.start), path) if pixels.size else shapely.Polygon()
 
 
 def tag_fields(tags: Tags) -> dict[str, list[str]]:

@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from orchard_data.console import log
+from orchard_data.devices import is_cpu_with_bfloat16, pick_device
 from orchard_data.errors import InputError
 from orchard_data.geometry import Points
-from orchard_data.images import BLANK_GREY, Image
+from orchard_data.images import BLANK_GREY, IMAGENET_DEVIATION, IMAGENET_MEAN, Image
 from orchard_data.labelling.sharpening import Box, Patch
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -34,7 +35,6 @@ CONTEXT = 1.5  # A cell's side, in sides of the box.
 LARGEST_CLICKED = 0.25  # Of the image. A larger mask is the tree.
 
 _FILES = ("config.json", "model.safetensors")
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _OUTSIDE = -10.0  # A logit.
 
 
@@ -43,17 +43,9 @@ class Sam:
         transformers.logging.set_verbosity_error()
         huggingface_hub.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        try:
-            self._device = torch.device(
-                f"cuda:{device}" if device and device.isdigit() else device or _default_device()
-            )
-            torch.zeros(1, device=self._device)
-        except (RuntimeError, AssertionError):
-            raise InputError(
-                "--device", f"'{device}' is not available", "Use cpu, or a GPU's number."
-            ) from None
+        self._device = pick_device(device)
         self._model = _load(name).to(self._device).eval()
-        self._half = self._device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        self._half = is_cpu_with_bfloat16(self._device)
 
     def masks_in(self, image: Image, boxes_xyxy: Sequence[Box]) -> Iterator[Patch]:
         views = (
@@ -107,7 +99,7 @@ class Sam:
         return torch.autocast("cpu", torch.bfloat16, enabled=self._half)
 
     def _encode(self, sheet: Any) -> list[Tensor]:
-        rgb = (sheet[..., ::-1] / 255 - _MEAN) / _DEVIATION
+        rgb = (sheet[..., ::-1] / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
         with self._running():
             pixels = torch.tensor(rgb, dtype=torch.float32, device=self._device).permute(2, 0, 1)[None]
             return self._model.get_image_embeddings(pixels)
@@ -142,10 +134,6 @@ def _touched_parts(mask: NDArray[Any], points: Points) -> NDArray[np.uint8]:
     columns, rows = points.astype(int).clip(0, len(mask) - 1).T
     touched = np.isin(parts, parts[rows, columns]) & mask
     return (touched if touched.any() else mask).astype(np.uint8)
-
-
-def _default_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _load(name: str) -> Any:

@@ -82,7 +82,7 @@ def region(mask: dict[str, Any], label: str, **fields: object) -> Any:
     return connect().Detection(
         label=label,
         bounding_box=np.divide(corner_and_size, (width, height) * 2).tolist(),
-        mask=np.ascontiguousarray(pixels) if pixels.size else None,
+        mask=pixels if pixels.size else None,
         **fields,
     )
 

@@ -17,7 +17,7 @@ from orchard_data.formats.drawing import IGNORE
 from orchard_data.geometry import overlap_iou
 from orchard_data.images import Image, decode_checked
 from orchard_data.labelling.outlines import editable_outline, with_proposed_class
-from orchard_data.records import Instance, Sample
+from orchard_data.records import Instance, Outline, Sample
 from orchard_data.sources.copying import label_writer
 from orchard_data.sources.folders import Entry, load_entry, survey_source
 from orchard_data.sources.listing import IMAGE_FOLDERS
@@ -58,17 +58,9 @@ def prelabel_source(
         try:
             sample, content = load_entry(entry)
             image = decode_checked(content, entry.path)
-            fruit: list[Instance] = []
-            for neighbour in neighbours.get(entry.source, ()):
-                known, pixels = load_entry(neighbour)
-                # A region to ignore is followed like a fruit.
-                shapes = [*known.instances, *(Instance(IGNORE, region) for region in known.ignored)]
-                before = decode_checked(pixels, neighbour.path)
-                fruit += _new(list(carry(shapes, before, image)), fruit)
+            fruit, ignored = _carried(neighbours.get(entry.source, ()), image)
         except InputError as fault:
             return fault
-        ignored = tuple(one.outline for one in fruit if one.label == IGNORE)
-        fruit = [one for one in fruit if one.label != IGNORE]
         carried = len(fruit)
         fruit += _new(list(_detected(model, image, conf)), fruit) if model else []
         if propose_classes:
@@ -112,6 +104,19 @@ def _labelled_from_outside(source: Path, encoding: str | None) -> set[Path]:
 
 def _in_counting_order(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def _carried(neighbours: Sequence[Entry], image: Image) -> tuple[list[Instance], tuple[Outline, ...]]:
+    """Return the fruit and the regions to ignore that the neighbours have, where they lie in this image."""
+    fruit: list[Instance] = []
+    ignored: list[Instance] = []
+    for neighbour in neighbours:
+        known, content = load_entry(neighbour)
+        shapes = [*known.instances, *(Instance(IGNORE, region) for region in known.ignored)]
+        moved = list(carry(shapes, decode_checked(content, neighbour.path), image))
+        fruit += _new([one for one in moved if one.label != IGNORE], fruit)
+        ignored += _new([one for one in moved if one.label == IGNORE], ignored)
+    return fruit, tuple(one.outline for one in ignored)
 
 
 def _detected(model: Model, image: Image, conf: float) -> Iterator[Instance]:

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 from ultralytics.nn.modules import Conv, Detect, Segment
 
-from orchard_eval.models.blocks.backbone import IMAGENET_DEVIATION, fetching, timm_model
+from orchard_data.images import IMAGENET_DEVIATION
+from orchard_eval.models.blocks.backbone import fetching, timm_model
 
 CLASSIFIER = "mobilenetv4_conv_small.e2400_r224_in1k"
 STAGE_WIDTHS = (32, 64, 96, 128)  # At strides 4, 8, 16 and 32.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from ultralytics.nn.modules import Proto
 
-from orchard_eval.models.devices import keep_freed_memory
+from orchard_data.devices import keep_freed_memory
 from orchard_eval.models.network import fold_network
 from orchard_eval.runtime.backends import Backend
 

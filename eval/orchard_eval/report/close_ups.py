@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, cast
 
 import cv2
 import numpy as np
-from hotcoco import mask as rle
 
 from orchard_data.errors import InputError
 from orchard_data.images import Image, read_image
+from orchard_data.masks import Window, within
 from orchard_data.viewing.overlays import PALETTE, Colour, draw_masks
 from orchard_eval.scenarios import Evaluation
 from orchard_eval.scoring.listing import Entry
@@ -26,8 +26,6 @@ PANEL_PX = 132
 CONTEXT = 2.2  # The window's side, in sides of the subject's box.
 MIN_WINDOW_PX = 64
 FAILED, UNSURE, OTHER = PALETTE[0], PALETTE[1], PALETTE[4]
-
-Window = tuple[slice, slice]
 
 
 class CloseUps:
@@ -102,5 +100,5 @@ def _panel(pixels: Image) -> Image:
 
 def _draw(photo: Image, regions: Regions, colours: Mapping[int, Colour], window: Window) -> Image:
     rows = sorted(colours, key=lambda row: colours[row] != OTHER)
-    masks = [_panel(rle.decode(regions.masks[row])[window] * 255) > 127 for row in rows]
+    masks = [_panel(within(regions.masks[row], window) * np.uint8(255)) > 127 for row in rows]
     return draw_masks(photo, masks, [colours[row] for row in rows], opacity=0.2, thickness=1)

@@ -36,7 +36,7 @@ class Judge:
 
     def of_runs(self, name: str, seeds: Mapping[int, Sequence[Trial]]) -> Entrant:
         """A seed has a run for each fold. Seeds with a failed run are left out."""
-        entrant = Entrant(name)
+        entrant = Entrant(name, has_seeds=True)
         for seed, trials in seeds.items():
             if all(trial.is_done for trial in trials):
                 results = {split: _pooled(trials, split) for split in self.truths}

@@ -13,7 +13,7 @@ from orchard_data.dataset import Dataset, open_dataset
 from orchard_data.errors import InputError, InputErrors
 from orchard_data.outputs import staged_folder, write_atomic
 from orchard_eval.models.lookup import RUNS, looks_like_path
-from orchard_eval.models.variants import ORCHARD, Variant, find_variant
+from orchard_eval.models.variants import Variant, find_variant
 from orchard_eval.predict import open_model
 from orchard_eval.scenarios import distinct_names, file_name, guard_leaks
 from orchard_eval.scoring import Truth, read_truth
@@ -27,7 +27,7 @@ from orchard_eval.studies.summary import Entrant, accuracy_table, scenario_table
 from orchard_eval.studies.trials import Trial, carry_out_here, carry_out_on_ray
 from orchard_eval.tables import Table, save_table
 from orchard_eval.training.job import Job, Material
-from orchard_eval.training.recipes import Recipe, recipe_for
+from orchard_eval.training.recipes import Recipe, default_recipe, recipe_for
 from orchard_eval.training.starting_weights import find_weights
 
 
@@ -142,10 +142,9 @@ class _Plan(NamedTuple):
 
 
 def _plan(row: str, study: Study, recipe: str | None, settings: Mapping[str, object]) -> _Plan:
-    """Rows share a recipe, but for one that names its own, and `orchard`, which is a recipe too."""
     model, _, own = row.partition("@")
     variant = find_variant(model)
-    name = own or recipe or (ORCHARD if variant.base == ORCHARD else study.recipe)
+    name = own or recipe or default_recipe(variant, study.recipe)
     return _Plan(variant, name, recipe_for(variant, name, {**study.settings, **settings}))
 
 

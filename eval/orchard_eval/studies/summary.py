@@ -28,6 +28,7 @@ class Entrant:
     histories: list[list[dict[str, str]]] = field(default_factory=list)
     size: Size | None = None
     latency_ms: float | None = None
+    has_seeds: bool = False
 
     def values(self, figure: str, scenario: str = "all") -> list[float]:
         found = (getattr(scores.rows[scenario], figure) for scores in self.scores)
@@ -35,7 +36,7 @@ class Entrant:
 
     def as_sample(self, values: list[float]) -> list[float]:
         """A model that the study did not train is a constant, which makes Welch's test a one-sample one."""
-        return values if self.histories else values * 2
+        return values if self.has_seeds else values * 2
 
 
 def verdicts(baseline: Sequence[float], others: Sequence[Sequence[float]]) -> list[str]:

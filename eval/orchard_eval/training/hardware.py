@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from orchard_data.console import log
-from orchard_eval.models.devices import keep_freed_memory
+from orchard_data.devices import is_cpu_with_bfloat16, keep_freed_memory
 from orchard_eval.training.objectives import YoloOutputs
 from orchard_eval.training.recipes import Recipe
 
@@ -24,7 +24,7 @@ def compute_dtype(device: torch.device, recipe: Recipe) -> torch.dtype:
     """Half precision only where the hardware has it: emulated, it is slower than float32."""
     if recipe.precision == "auto" and device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
-    if recipe.precision == "auto" and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+    if recipe.precision == "auto" and is_cpu_with_bfloat16(device):
         return torch.bfloat16
     return torch.float32
 

@@ -10,10 +10,10 @@ from msgspec import Meta
 
 from orchard_data.errors import InputError, suggest
 from orchard_eval.models.variants import Variant
+from orchard_eval.runtime.letterboxing import LEAST_SIDE, STRIDE, round_to_stride
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
-STRIDE = 32
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,7 +21,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
 
     epochs: Count = 300
     batch: Count = 24
-    imgsz: Annotated[int, Meta(ge=2 * STRIDE, le=4096)] = 640
+    imgsz: Annotated[int, Meta(ge=LEAST_SIDE, le=4096)] = 640
     # Frames are read at this many times `imgsz`, and training sees a window of `imgsz` at a time.
     magnify: Annotated[float, Meta(ge=1, le=4)] = 1.0
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
@@ -95,8 +95,9 @@ def recipe_for(variant: Variant, name: str | None, changes: Mapping[str, object]
     return make_recipe(name or default_recipe(variant), {"magnify": variant.magnify, **changes})
 
 
-def default_recipe(variant: Variant) -> str:
-    return next((name for name in (variant.name, variant.base) if name in RECIPES), "lgvm")
+def default_recipe(variant: Variant, shared: str | None = None) -> str:
+    """A study's `shared` recipe overrules a paper's, but not one that was made for the base network."""
+    return next(name for name in (variant.base, shared, variant.name, "lgvm") if name and name in RECIPES)
 
 
 def make_recipe(name: str, changes: Mapping[str, object]) -> Recipe:
@@ -113,4 +114,4 @@ def make_recipe(name: str, changes: Mapping[str, object]) -> Recipe:
         recipe = msgspec.convert(settings, Recipe, strict=False)
     except msgspec.ValidationError as error:
         raise InputError("training settings", str(error), "docs/training.md gives each range.") from None
-    return msgspec.structs.replace(recipe, imgsz=-(-recipe.imgsz // STRIDE) * STRIDE)
+    return msgspec.structs.replace(recipe, imgsz=round_to_stride(recipe.imgsz))

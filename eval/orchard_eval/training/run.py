@@ -13,11 +13,11 @@ import torch
 
 from orchard_data.console import log
 from orchard_data.dataset import open_dataset
+from orchard_data.devices import pick_device
 from orchard_data.errors import InputError
 from orchard_data.outputs import exclusive
 from orchard_eval.models.checkpoint import load_checkpoint, save_checkpoint
 from orchard_eval.models.description import TrainingRecord
-from orchard_eval.models.devices import pick_device
 from orchard_eval.models.lookup import remember_run
 from orchard_eval.models.network import build_network
 from orchard_eval.models.variants import MASK_RCNN, ORCHARD, find_variant

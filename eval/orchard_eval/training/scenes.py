@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from ultralytics.utils.ops import segment2box
 
 from orchard_data.images import Image
+from orchard_eval.runtime.letterboxing import PAD_GREY
 from orchard_eval.training.examples import Examples
 from orchard_eval.training.recipes import Recipe
 
-GREY = 114
 MIN_SIDE_PX = 2
 MIN_VISIBLE_SHARE = 0.01  # Of the box of a fruit that the edge cuts.
 SUPERSAMPLE = 2  # OpenCV fills every pixel that an outline touches; on a finer grid that bias is small.
@@ -88,7 +88,7 @@ def _fruit_centred_on(examples: Examples, placement: Placement, side: int) -> in
 
 
 def compose(examples: Examples, placements: list[Placement], side: int, mask_stride: int) -> Scene:
-    image = np.full((side, side, 3), GREY, np.uint8)
+    image = np.full((side, side, 3), PAD_GREY, np.uint8)
     fruit = []
     for placement in placements:
         _paint(image, examples, placement)

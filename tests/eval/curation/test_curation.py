@@ -77,6 +77,17 @@ def test_reviewed_outlines_are_carried_one_frame_at_a_time(tmp_path, edit_json):
     assert prelabel_source(None, tmp_path, carrying=True).images == 1
 
 
+def test_a_region_ignored_in_one_neighbour_leaves_the_other_neighbour_its_fruit(tmp_path):
+    scene = render_scene(np.random.default_rng(0), (320, 240), back_lit=False)
+    frame, fruit = Frame("", tmp_path, (320, 240)), scene.fruit[0]
+    for number in (1, 2, 3):
+        cv2.imwrite(str(tmp_path / f"{number}.png"), scene.image)
+    for number, sample in (1, Sample(frame, (), (fruit.outline,))), (3, Sample(frame, (fruit,))):
+        (tmp_path / f"{number}.json").write_text(json.dumps(to_labelme(sample, f"{number}.png")))
+    assert prelabel_source(None, tmp_path, carrying=True).carried == 1
+    assert len(samples(tmp_path)["2.png"].instances) == 1
+
+
 def test_suggestions_are_unlike_each_other_and_clear_of_val_and_test(captures, red_model):
     dataset = build()
     Path("captures/new").mkdir()

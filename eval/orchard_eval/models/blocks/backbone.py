@@ -13,8 +13,8 @@ from ultralytics.utils.torch_utils import initialize_weights
 
 from orchard_data.console import log
 from orchard_data.errors import InputError
+from orchard_data.images import IMAGENET_DEVIATION, IMAGENET_MEAN
 
-IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TIMM_NAMES = {
     "mobilenetv2": "mobilenetv2_100.ra_in1k",
     "mobilenetv3": "mobilenetv3_small_100.lamb_in1k",

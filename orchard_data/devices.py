@@ -24,6 +24,10 @@ def pick_device(name: str | None) -> torch.device:
     return torch.device(wanted)
 
 
+def is_cpu_with_bfloat16(device: torch.device) -> bool:
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def keep_freed_memory() -> None:
     """By default glibc gives each pass's large tensors back to the kernel, and faults them in again."""
     if platform.libc_ver()[0] == "glibc":
