@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +25,7 @@ from orchard_eval.studies.summary import Entrant
 from orchard_eval.studies.trials import Trial
 from orchard_eval.training.job import HISTORY_FILE
 
-TIMED_IMAGES, TIMED_FRAMES = 10, 50
+TIMED_IMAGES, TIMED_ROUNDS = 10, 9
 
 
 @dataclass(frozen=True)
@@ -43,23 +44,36 @@ class Judge:
                 self._add(entrant, results, f"-seed{seed}")
                 entrant.histories += [read_table(trial.folder / HISTORY_FILE, ["epoch"]) for trial in trials]
                 if entrant.size is None:
-                    first, description = trials[0], trials[0].job.description
+                    entrant.path, description = trials[0].folder, trials[0].job.description
                     entrant.size = measure_size(
                         description.name, len(description.class_names), description.imgsz
                     )
-                    entrant.latency_ms = self._latency_ms(first.folder, [*first.images.values()][-1])
         return entrant
 
     def of_model(self, name: str, model: Model, splits: Sequence[Split]) -> Entrant:
-        entrant = Entrant(name)
+        entrant = Entrant(name, path=model.path)
         results = {one.name: predict_images(model, one.files, nms_iou=self.study.nms_iou) for one in splits}
         self._add(entrant, results)
-        entrant.latency_ms = self._latency_ms(model.path, splits[-1].files) if model.path else None
         return entrant
 
     def of_results(self, path: Path) -> Entrant:
         table = match([*self.truths.values()][-1], path)
         return Entrant(path.stem, [score_table(table, conf=self.study.conf, resamples=0)])
+
+    def time(self, entrants: Sequence[Entrant], images: Sequence[Path]) -> None:
+        """Rows take short turns, so that a busy moment costs each alike."""
+        frames = [read_image(image) for image in images[:TIMED_IMAGES]]
+        timed = [entrant for entrant in entrants if entrant.path]
+        models = [open_model(str(entrant.path), device=self.device, throughput=False) for entrant in timed]
+        rounds = [
+            [
+                measure(model.segmenter, frames, self.study.conf, len(frames)).median_ms["total"]
+                for model in models
+            ]
+            for _ in range(TIMED_ROUNDS)
+        ]
+        for entrant, turns in zip(timed, zip(*rounds, strict=True), strict=True):
+            entrant.latency_ms = statistics.median(turns)
 
     def _add(self, entrant: Entrant, results: Mapping[str, list[Row]], suffix: str = "") -> None:
         tables = {split: match(truth, results[split]) for split, truth in self.truths.items()}
@@ -77,12 +91,6 @@ class Judge:
             return choose_conf(validation)
         except InputError:  # It finds nothing at any threshold, and its row shows that.
             return self.study.conf
-
-    def _latency_ms(self, path: Path, images: Sequence[Path]) -> float:
-        """Timed once all training has ended, so that every row meets the same idle machine."""
-        model = open_model(path, device=self.device, throughput=False)
-        frames = [read_image(image) for image in images[:TIMED_IMAGES]]
-        return measure(model.segmenter, frames, self.study.conf, TIMED_FRAMES).median_ms["total"]
 
 
 def _pooled(trials: Sequence[Trial], split: str) -> list[Row]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,36 +22,38 @@ CURVES = {
 
 
 def save_plots(entrants: Sequence[Entrant], out: Path) -> None:
-    timed = [entrant for entrant in entrants if entrant.latency_ms]
-    trained = [entrant for entrant in entrants if entrant.histories]
+    coloured = {f"C{place}": entrant for place, entrant in enumerate(entrants)}
+    timed = {colour: entrant for colour, entrant in coloured.items() if entrant.latency_ms}
+    trained = {colour: entrant for colour, entrant in coloured.items() if entrant.histories}
     with paper_style():
         save_figure(_accuracy_against_latency(timed), out / "accuracy-latency")
         save_figure(_validation_curves(trained), out / "validation-curves")
 
 
-def _accuracy_against_latency(entrants: Sequence[Entrant]) -> Figure:
+def _accuracy_against_latency(entrants: Mapping[str, Entrant]) -> Figure:
     figure = Figure((WIDTH_IN, 3.4), layout="constrained")
     axes = figure.subplots()
-    for entrant in entrants:
+    for colour, entrant in entrants.items():
         values = entrant.values("mask_ap50") or [np.nan]
         latency = entrant.latency_ms or np.nan
-        (mean,) = axes.plot(latency, np.mean(values), "o", label=entrant.name)
-        axes.plot([latency] * len(values), values, "_-", color=mean.get_color(), lw=0.8)
+        axes.plot(latency, np.mean(values), "o", color=colour, label=entrant.name)
+        axes.plot([latency] * len(values), values, "_-", color=colour, lw=0.8)
     axes.set(xlabel="median milliseconds an image", ylabel="mask AP50: mean, and each seed")
+    axes.set_xlim(left=0)
     figure.legend(loc="outside right upper")
     return figure
 
 
-def _validation_curves(entrants: Sequence[Entrant]) -> Figure:
+def _validation_curves(entrants: Mapping[str, Entrant]) -> Figure:
     figure = Figure((WIDTH_IN, 4.6), layout="constrained")
     for axes, (column, label) in zip(figure.subplots(2, 2, sharex=True).flat, CURVES.items(), strict=True):
-        for entrant in entrants:
+        for colour, entrant in entrants.items():
             by_epoch: dict[int, list[float]] = {}
             for row in (row for history in entrant.histories for row in history if row.get(column)):
                 by_epoch.setdefault(int(row["epoch"]), []).append(float(row[column]))
             epochs = sorted(by_epoch)
-            axes.plot(epochs, [np.mean(by_epoch[epoch]) for epoch in epochs], ".-", lw=1, ms=3)
+            axes.plot(epochs, [np.mean(by_epoch[epoch]) for epoch in epochs], ".-", color=colour, lw=1, ms=3)
         axes.set(xlabel="epoch", ylabel=f"validation {label}")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.legend(axes.lines, [entrant.name for entrant in entrants], loc="outside upper center", ncols=3)
+    figure.legend(axes.lines, [one.name for one in entrants.values()], loc="outside upper center", ncols=3)
     return figure

@@ -104,6 +104,7 @@ def run_study(
         ]
         if not any(entrant.scores for entrant in entrants):
             raise InputErrors(failures)
+        judge.time(entrants, parts[0][1][scored_on])
         notes = [
             f"In %, on {scored_on} of {dataset.root.name} ({len(truths[scored_on].images):,} images).",
             "Mean and standard deviation over seeds.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Entrant:
     size: Size | None = None
     latency_ms: float | None = None
     has_seeds: bool = False
+    path: Path | None = None  # Of the model that is timed.
 
     def values(self, figure: str, scenario: str = "all") -> list[float]:
         found = (getattr(scores.rows[scenario], figure) for scores in self.scores)
