@@ -27,6 +27,8 @@ PHOTOS = {
     "embedded": Photos(1000, embedded=True),
     "35000": Photos(35_000),
 }
+# The sides at which an input is trained on and predicted. One epoch of the largest is minutes even so.
+SIDES = {"50": (320, 480), "trees": (1280, 2560), "35000": (128, 480)}
 RECORDINGS = {"10s": 150, "10min": 9000}
 SCORED = {"scored50": 50, "scored7000": 7000}
 
@@ -42,32 +44,38 @@ DATA_JOBS = {
     "diff": ("diff ../dataset ../dataset", "diff.diff_builds(data, data)"),
     "tag": ("tag ../source --out out", "tagging.suggestions.tag_source(source, out)"),
 }
-EPOCH = "--epochs 1 --imgsz 320 --data ../dataset", "settings={'epochs': 1, 'imgsz': 320}"
-MODEL = "--model ../../model --data ../dataset"
+EPOCH = "--epochs 1 --imgsz {trained} --data ../dataset", "settings=dict(epochs=1, imgsz={trained})"
+MODEL, OPENED = "--model ../../model --data ../dataset --imgsz {side}", "open_model(model, imgsz={side})"
 MODEL_JOBS = {
     "train": (f"train --model lgvm {EPOCH[0]}", f"training.run.train('lgvm', data, {EPOCH[1]})"),
     "study": (
         f"study one --model lgvm --seeds 1 {EPOCH[0]}",
         f"studies.run.run_study('one', data, models=['lgvm'], seeds=1, {EPOCH[1]})",
     ),
-    "scenarios": (f"scenarios {MODEL}", "scenarios.evaluate_model(model, data)"),
+    "scenarios": (f"scenarios {MODEL}", f"scenarios.evaluate_model({OPENED}, data)"),
     "predict": (
-        "predict --model ../../model --source ../dataset/images/test",
-        "predict.predict_images(open_model(model), open_dataset(data).images('test'))",
+        f"predict {MODEL} --source ../dataset/images/test",
+        f"predict.predict_images({OPENED}, open_dataset(data).images('test'))",
     ),
-    "explain": (f"explain {MODEL}", "explain.comparison.explain_split([open_model(model)], test())"),
-    "stress": (f"stress {MODEL}", "stress.stress_models([open_model(model)], test())"),
-    "audit": (f"audit {MODEL} --split test", "curation.audit.audit_labels(open_model(model), [test()])"),
+    "explain": (f"explain {MODEL}", f"explain.comparison.explain_split([{OPENED}], test())"),
+    "stress": (f"stress {MODEL} --strength 1", f"stress.stress_models([{OPENED}], test(), strengths=[1])"),
+    "audit": (f"audit {MODEL} --split test", f"curation.audit.audit_labels({OPENED}, [test()])"),
     "suggest": (
         f"suggest {MODEL} ../bare",
-        "curation.suggest.suggest_frames(open_model(model), open_dataset(data), 20, bare)",
+        f"curation.suggest.suggest_frames({OPENED}, open_dataset(data), 20, bare)",
     ),
     "prelabel": (
         f"prelabel {MODEL} ../bare --out out",
-        "curation.prelabel.prelabel_source(open_model(model), bare, out)",
+        f"curation.prelabel.prelabel_source({OPENED}, bare, out)",
     ),
-    "export": (f"export {MODEL} --format onnx", "export.exporter.export_model(model, 'onnx', data=data)"),
-    "bench": (f"bench {MODEL} --source ../bare", "bench.bench_models([model], bare)"),
+    "export": (
+        f"export {MODEL} --format onnx",
+        "export.exporter.export_model(model, 'onnx', data=data, imgsz={side})",
+    ),
+    "bench": (
+        f"bench {MODEL} --source ../bare --frames 50",
+        "bench.bench_models([model], bare, imgsz={side}, frames=50)",
+    ),
 }
 INGEST = ("ingest ../source --out out", "ingest.ingest([source], out)")
 SCORE = (
@@ -114,17 +122,16 @@ def prepare(name, work):
         made(source, partial(scoring.simulate, count=SCORED[name]))
         return {"scenarios": (EVAL, *SCORE)}, ["scoring.py", source, "--repeats=1"]
     made(source, PHOTOS[name].write)
-    timed(DATA, "build", "--source", source, "--out", dataset, cwd=work)
-    made(
-        work / name / "bare",
-        replace(PHOTOS[name], count=PHOTOS[name].count // 10, embedded=False, labelled=False).write,
-    )
+    if not dataset.exists():
+        timed(DATA, "build", "--source", source, "--out", dataset, cwd=work)
     jobs = {job: (DATA, *forms) for job, forms in DATA_JOBS.items()}
-    return jobs | {job: (EVAL, *forms) for job, forms in MODEL_JOBS.items()}, [
-        "build.py",
-        source,
-        "--repeats=1",
-    ]
+    if name not in SIDES:  # Once built, embedded images are like any others. CleanVision cannot read them.
+        return jobs, None
+    made(work / name / "bare", replace(PHOTOS[name], count=PHOTOS[name].count // 10, labelled=False).write)
+    trained, side = SIDES[name]
+    for job, forms in MODEL_JOBS.items():
+        jobs[job] = EVAL, *(form.format(trained=trained, side=side) for form in forms)
+    return jobs, ["build.py", source, "--repeats=1"]
 
 
 def train_model(work):
@@ -156,13 +163,14 @@ def main():
     for program in (DATA, EVAL):
         print(f"{program.name + ' --help':24}{min(timed(program, '--help')[0] for _ in range(3)):9.2f} s")
     for name in given.input or [*PHOTOS, *RECORDINGS, *SCORED]:
-        jobs, (peer, *arguments) = prepare(name, given.work)
+        jobs, peers = prepare(name, given.work)
         for job in (job for job in jobs if job in (given.job or jobs)):
             if name in PHOTOS and job in MODEL_JOBS and not (given.work / "model/model.json").exists():
                 train_model(given.work)
             figures = time_job(given.work / name / "job", *jobs[job], not given.no_calls)
             print(f"{name:12}{job:12}{figures}", flush=True)
-        if "peers" in (given.job or ["peers"]) and name != "embedded":  # CleanVision needs image files.
+        if peers and "peers" in (given.job or ["peers"]):
+            peer, *arguments = peers
             arguments += [f"--peer-python={given.peer_python}"] * (name not in RECORDINGS)
             print(timed(sys.executable, HERE / peer, *arguments)[1], flush=True)
 

@@ -6,6 +6,8 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 from orchard_data.errors import InputError
@@ -23,8 +25,9 @@ def format_table(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -
     """Return CSV with LF line ends. None and missing keys are empty cells."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_as_text, columns))
-    writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
+    as_text = lru_cache(4096)(_as_text)
+    for cells in chain([columns], (map(row.get, columns) for row in rows)):
+        writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in cells])
     return text.getvalue()
 
 
@@ -56,8 +59,8 @@ def _row(header: list[str], cells: list[str], path: Path, line: int) -> dict[str
     return {name: _from_text(cell) for name, cell in zip(header, cells, strict=False) if name}
 
 
-def _as_text(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def _from_text(cell: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from orchard_data.formats.tables import write_table
 from orchard_eval.scoring.listing import Entry, list_detections, list_fruit
 from orchard_eval.scoring.matching import IOU_THRESHOLDS, NONE
+from orchard_eval.scoring.regions import collector_paused
 from orchard_eval.scoring.scores import Scores
 
 MATCHES_VERSION = 1
@@ -20,6 +21,7 @@ _COLUMNS = (
 )
 
 
+@collector_paused()
 def save_matches(scores: Scores, path: Path) -> None:
     """Write a line for each annotation and each detection."""
     write_table(path, _lines(scores), _COLUMNS)
@@ -31,10 +33,11 @@ def _lines(scores: Scores) -> Iterator[dict[str, object]]:
     of_fruit: dict[int, dict[str, list[str]]] = {}
     of_detections: dict[int, dict[str, list[str]]] = {}
     for column, matches in (("box_matches", table.box), ("mask_matches", table.mask)):
-        for level, row in np.argwhere(matches != NONE).tolist():
-            real, iou = int(matches[level, row]), f"{IOU_THRESHOLDS[level]:.2f}"
-            of_detections.setdefault(row, {}).setdefault(column, []).append(f"{iou}:{fruit.id[real]}")
-            of_fruit.setdefault(real, {}).setdefault(column, []).append(f"{iou}:{detections.id[row]}")
+        for iou, taken in zip(map("{:.2f}".format, IOU_THRESHOLDS), matches, strict=True):
+            rows = np.flatnonzero(taken != NONE)
+            for row, real in zip(rows.tolist(), taken[rows].tolist(), strict=True):
+                of_detections.setdefault(row, {}).setdefault(column, []).append(f"{iou}:{fruit.id[real]}")
+                of_fruit.setdefault(real, {}).setdefault(column, []).append(f"{iou}:{detections.id[row]}")
     for entry in list_fruit(scores, np.ones(len(fruit), bool)):
         yield _line("ignored" if fruit.ignored[entry.row] else "fruit", entry, of_fruit.get(entry.row, {}))
     for entry in list_detections(scores, np.ones(len(detections), bool)):
@@ -46,6 +49,7 @@ def _line(side: str, entry: Entry, matches: Mapping[str, list[str]]) -> dict[str
         *(MATCHES_VERSION, side, entry.id, entry.image.id, entry.image.file_name, entry.class_name),
         *(entry.confidence, entry.outcome, entry.kind, entry.partner, entry.mask_iou, *entry.box_xywh),
         "|".join(entry.scenarios),
-        *("|".join(matches.get(column, ())) for column in _COLUMNS[-2:]),
+        "|".join(matches.get("box_matches", ())),
+        "|".join(matches.get("mask_matches", ())),
     )
     return dict(zip(_COLUMNS, cells, strict=True))

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import compress
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from orchard_eval.scoring.matching import NONE, among
-from orchard_eval.scoring.regions import Flags, Id, Regions, Rle
+from orchard_eval.scoring.regions import Flags, Floats, Id, Indices, Regions, Rle
 from orchard_eval.scoring.scores import Scores
 from orchard_eval.scoring.truth import TruthImage
 from orchard_eval.scoring.verdicts import Verdict
 
 Outcome = Literal["found", "missed", "false", "uncounted"]
+_KINDS = [verdict.label for verdict in Verdict]
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """A fruit or a detection, with what became of it at the scores' confidence."""
 
     row: int  # In the table's fruit or detections.
@@ -38,19 +40,18 @@ class Entry:
 def list_fruit(scores: Scores, chosen: Flags | None = None) -> Iterator[Entry]:
     """Yield the `chosen` annotations; by default every fruit, without the ignored regions."""
     table, verdicts, fruit = scores.table, scores.verdicts, scores.table.truth.fruit
-    iou = table.iou_with(table.any_class)[1]
-    for row in np.flatnonzero(~fruit.ignored if chosen is None else chosen).tolist():
-        finder = verdicts.finder[row]
-        taken = finder != NONE
-        yield Entry(
-            *_identity(scores, fruit, row),
-            outcome="found" if verdicts.found[row] else "missed" if verdicts.missed[row] else "uncounted",
-            kind=Verdict(verdicts.fruit[row]).label,
-            confidence=float(table.detections.confidence[finder]) if taken else None,
-            partner=table.detections.id[finder] if taken else None,
-            mask_iou=float(iou[finder]) if taken else None,
-            scenarios=tuple(name for name, line in scores.rows.items() if line.selection.fruit[row]),
-        )
+    rows = np.flatnonzero(~fruit.ignored if chosen is None else chosen)
+    finders = verdicts.finder[rows]
+    return map(
+        Entry,
+        *_identities(scores, fruit, rows),
+        np.select([verdicts.found[rows], verdicts.missed[rows]], ["found", "missed"], "uncounted").tolist(),
+        _pick(_KINDS, verdicts.fruit[rows]),
+        _known(np.append(table.detections.confidence, np.nan)[finders]),
+        _pick([*table.detections.id, None], finders),
+        _known(np.append(table.iou_with(table.any_class)[1], np.nan)[finders]),
+        _scenarios({name: line.selection.fruit for name, line in scores.rows.items()}, rows),
+    )
 
 
 def list_detections(scores: Scores, chosen: Flags | None = None) -> Iterator[Entry]:
@@ -63,21 +64,40 @@ def list_detections(scores: Scores, chosen: Flags | None = None) -> Iterator[Ent
         name: (verdicts.false & line.selection.strays) | (found & among(line.selection.fruit, matches))
         for name, line in scores.rows.items()
     }
-    for row in np.flatnonzero(verdicts.confident if chosen is None else chosen).tolist():
-        yield Entry(
-            *_identity(scores, table.detections, row),
-            outcome="found" if found[row] else "false" if verdicts.false[row] else "uncounted",
-            kind=Verdict(verdicts.detections[row]).label,
-            confidence=float(table.detections.confidence[row]),
-            partner=None if matches[row] == NONE else table.truth.fruit.id[matches[row]],
-            mask_iou=None if np.isnan(iou[row]) else float(iou[row]),
-            scenarios=tuple(name for name, flags in counted.items() if flags[row]),
-        )
+    rows = np.flatnonzero(verdicts.confident if chosen is None else chosen)
+    return map(
+        Entry,
+        *_identities(scores, table.detections, rows),
+        np.select([found[rows], verdicts.false[rows]], ["found", "false"], "uncounted").tolist(),
+        _pick(_KINDS, verdicts.detections[rows]),
+        table.detections.confidence[rows].tolist(),
+        _pick([*table.truth.fruit.id, None], matches[rows]),
+        _known(iou[rows]),
+        _scenarios(counted, rows),
+    )
 
 
-def _identity(
-    scores: Scores, regions: Regions, row: int
-) -> tuple[int, Id, TruthImage, str, list[float], Rle]:
+def _identities(scores: Scores, regions: Regions, rows: Indices) -> list[Any]:
     truth = scores.table.truth
-    image, class_name = truth.images[regions.image[row]], truth.class_names[regions.category[row]]
-    return row, regions.id[row], image, class_name, regions.box_xywh[row].tolist(), regions.masks[row]
+    return [
+        rows.tolist(),
+        _pick(regions.id, rows),
+        _pick(truth.images, regions.image[rows]),
+        _pick(truth.class_names, regions.category[rows]),
+        map(np.ndarray.tolist, regions.box_xywh[rows]),
+        _pick(regions.masks, rows),
+    ]
+
+
+def _pick(values: Sequence[Any], places: Indices) -> Iterator[Any]:
+    """NONE picks the last value."""
+    return map(values.__getitem__, places.tolist())
+
+
+def _known(values: Floats) -> list[float | None]:
+    return [None if math.isnan(value) else value for value in values.tolist()]
+
+
+def _scenarios(counted: Mapping[str, Flags], rows: Indices) -> Iterator[tuple[str, ...]]:
+    names = cache(lambda flags: tuple(compress(counted, flags)))  # Few combinations occur.
+    return map(names, map(bytes, np.column_stack([flags[rows] for flags in counted.values()])))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+MASK_STRIDE = 4
 STRIP = 64  # Each box's cells are cut into strips of this length, so that one product serves all sizes.
 
 

@@ -18,8 +18,9 @@ from ultralytics.utils.tal import SegTaskAlignedAssigner
 
 from orchard_eval.models.box_losses import make_box_loss
 from orchard_eval.models.variants import MASK_RCNN, Variant
-from orchard_eval.training.assignment import box_and_mask_overlaps
+from orchard_eval.training.assignment import assign_by_masks, assign_in_parts, box_and_mask_overlaps
 from orchard_eval.training.batches import Batch
+from orchard_eval.training.box_cells import MASK_STRIDE
 from orchard_eval.training.mask_loss import boxed_mask_loss
 from orchard_eval.training.recipes import Recipe
 
@@ -71,7 +72,7 @@ class BoxTerm(BboxLoss):
 
 
 class YoloObjective(nn.Module):
-    mask_stride = 4
+    mask_stride = MASK_STRIDE
 
     def __init__(
         self, network: SegmentationModel, box_loss: str, recipe: Recipe, steps: int, dtype: torch.dtype
@@ -91,7 +92,9 @@ class YoloObjective(nn.Module):
             branch.calculate_segmentation_loss = partial(
                 boxed_mask_loss, margin=recipe.mask_margin, dice_gain=recipe.dice_gain
             )
+            branch.assigner.forward = partial(assign_in_parts, branch.assigner)
             if isinstance(branch.assigner, SegTaskAlignedAssigner):
+                branch.get_assigned_targets_and_loss = partial(assign_by_masks, branch)
                 branch.assigner.pair_overlaps = partial(box_and_mask_overlaps, branch.assigner)
             self.box_terms.append(branch.bbox_loss)
 

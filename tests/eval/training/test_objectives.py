@@ -9,7 +9,7 @@ from orchard_eval.models.checkpoint import load_checkpoint, save_checkpoint
 from orchard_eval.models.description import ModelDescription
 from orchard_eval.models.network import build_network
 from orchard_eval.models.variants import LISTED, find_variant
-from orchard_eval.training import depthwise
+from orchard_eval.training import assignment, depthwise
 from orchard_eval.training.batches import Batch
 from orchard_eval.training.mask_loss import boxed_mask_loss
 from orchard_eval.training.objectives import BoxTerm, make_objective, network_input, ultralytics_targets
@@ -44,7 +44,9 @@ def gradient(network):
     ("name", "seed", "fruit"),
     [("yolov8n", 0, (5, 0, 9)), ("yolov8n", 1, (30, 1)), ("yolov8n", 2, (0, 0)), ("yolo26n", 3, (5, 0, 9))],
 )
-def test_loss_and_gradients_equal_those_of_ultralytics(name, seed, fruit):
+@pytest.mark.parametrize("pairs_at_once", [1600, 10**6])
+def test_loss_and_gradients_equal_those_of_ultralytics(name, seed, fruit, pairs_at_once, monkeypatch):
+    monkeypatch.setattr(assignment, "PAIRS_AT_ONCE", pairs_at_once)
     torch.manual_seed(seed)
     variant, batch = find_variant(name), random_batch(seed, fruit)
     ours = build_network(variant, 2)
