@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from random import Random
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def augment(
 
     def run(name: str, **arguments: object) -> Any:
         nonlocal image
-        transform = _transform(name, **arguments)
+        transform = _transform(name, get_ident(), **arguments)
         if arguments:  # A flip has nothing to draw.
             transform.set_random_seed(random.getrandbits(32))
         image = transform(image=image)["image"]
@@ -92,8 +93,8 @@ def augment(
 
 
 @cache
-def _transform(name: str, **arguments: object) -> Any:
-    """Validating a transform's arguments costs more than running it, so each is made once."""
+def _transform(name: str, thread: int, **arguments: object) -> Any:
+    """Validating a transform's arguments costs more than running it, so each thread makes each once."""
     return getattr(albumentations, name)(p=1, **arguments)
 
 

@@ -22,6 +22,7 @@ IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MAX_PIXELS = 80_000_000
 
 _EXIF_ORIENTATION = 0x0112
+_REDUCED = (8, cv2.IMREAD_REDUCED_COLOR_8), (4, cv2.IMREAD_REDUCED_COLOR_4), (2, cv2.IMREAD_REDUCED_COLOR_2)
 _REMEDY = "Copy it again from the camera, or remove it."
 
 
@@ -57,7 +58,17 @@ def decode_image(content: bytes, name: str | Path) -> Image:
 
 def decode_checked(content: bytes, name: str | Path, grey: bool = False) -> Image:
     """Decode content that has passed `image_size_wh`, and so cannot exhaust the memory."""
-    image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
+    return _decode(content, name, cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
+
+
+def decode_reduced(content: bytes, name: str | Path, long_side: int) -> Image:
+    """Decode for a thumbnail: at a half, a quarter or an eighth, if that leaves `long_side`."""
+    spare = max(image_size_wh(content, name)) // long_side
+    return _decode(content, name, next((mode for step, mode in _REDUCED if step <= spare), cv2.IMREAD_COLOR))
+
+
+def _decode(content: bytes, name: str | Path, mode: int) -> Image:
+    image = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
     if image is None:
         raise InputError(name, "is a truncated or damaged image", _REMEDY)
     return cast(Image, image)

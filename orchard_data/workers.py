@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import math
 import os
 import signal
 import sys
@@ -23,14 +22,15 @@ import loky
 
 from orchard_data.console import progress
 from orchard_data.errors import InputError
-from orchard_data.pipeline import submit_ahead
+from orchard_data.pipeline import map_ahead, submit_ahead
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 Stages = Generator[None, None, Result]
 
 JOBS_WORTH_A_PROCESS = 32
-SECONDS_WORTH_A_PROCESS = 1.0
+SECONDS_WORTH_PROCESSES = 4.0
+MAX_THREADS = 4
 LARGEST_BATCH = 24
 GC_THRESHOLD = 100_000  # A label file is thousands of tuples, none in a cycle.
 WORKER_ENVIRONMENT = {
@@ -92,17 +92,24 @@ class Workers(ExitStack):
     def _here_if_light(
         self, function: Callable[[Job], Result], jobs: Iterator[Job], total: int
     ) -> Iterator[Result]:
-        """A few photos of whole trees are worth a pool too. Only the clock can tell."""
-        quickest_s = math.inf  # The first job also pays for imports.
-        for done, job in enumerate(jobs, 1):
-            start = time.perf_counter()
-            result = function(job)
-            quickest_s = min(quickest_s, time.perf_counter() - start)
+        """Threads start at once, and pixel work frees the interpreter. If they drag, the pool takes over."""
+        threads, finished_at = min(self.count, MAX_THREADS), []
+
+        def while_light() -> Iterator[Job]:
+            for drawn, job in enumerate(jobs, 1):
+                yield job
+                timed = finished_at[threads - 1 :]  # The first jobs also pay for imports.
+                if self.count > 1 and len(timed) > threads:
+                    each_s = (timed[-1] - timed[0]) / (len(timed) - 1)
+                    if each_s * (total - drawn) > SECONDS_WORTH_PROCESSES:
+                        self.count = min(self.count, total - drawn)
+                        return
+
+        for result in map_ahead(function, while_light(), threads):
+            finished_at.append(time.perf_counter())
             yield result
-            worth = min(self.count, total - done, int(quickest_s * (total - done) / SECONDS_WORTH_A_PROCESS))
-            if done > 1 and worth > 1:
-                self.count = worth
-                yield from self._spread(function, jobs)
+        for job in jobs:
+            yield from self._spread(function, chain([job], jobs))
 
     @cached_property
     def _pool(self) -> Any:

@@ -18,7 +18,7 @@ from orchard_data.build.selection import LABELS_DIFFER, Candidate, Selection
 from orchard_data.build.summary import Summary
 from orchard_data.dataset import SPLITS
 from orchard_data.formats.yolo import parse_rows
-from orchard_data.images import decode_image, read_image
+from orchard_data.images import decode_reduced
 from orchard_data.manifest import ManifestRow
 from orchard_data.scenarios import FRUIT_SCENARIOS, IMAGE_SCENARIOS
 from orchard_data.sources.folders import Entry
@@ -138,11 +138,11 @@ def _copies(outcomes: Iterable[Outcome], root: Path) -> list[Figure]:
 
 
 def _source_picture(entry: Entry) -> str:
-    return data_uri(thumbnail(decode_image(read_content(entry), entry.path), PICTURE_SIDE))
+    return data_uri(thumbnail(decode_reduced(read_content(entry), entry.path, PICTURE_SIDE), PICTURE_SIDE))
 
 
 def _written_picture(image_path: Path, label_path: Path) -> str:
-    picture = thumbnail(read_image(image_path), PICTURE_SIDE)
+    picture = thumbnail(decode_reduced(image_path.read_bytes(), image_path, PICTURE_SIDE), PICTURE_SIDE)
     height, width = picture.shape[:2]
     shapes = parse_rows(label_path.read_text("utf-8"), (width, height), {}, label_path).shapes
     colours = [class_colour(int(shape.label)) for shape in shapes]
