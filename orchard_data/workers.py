@@ -93,7 +93,8 @@ class Workers(ExitStack):
         self, function: Callable[[Job], Result], jobs: Iterator[Job], total: int
     ) -> Iterator[Result]:
         """Threads start at once, and pixel work frees the interpreter. If they drag, the pool takes over."""
-        threads, finished_at = min(self.count, MAX_THREADS), []
+        threads = min(self.count, MAX_THREADS)
+        finished_at: list[float] = []
 
         def while_light() -> Iterator[Job]:
             for drawn, job in enumerate(jobs, 1):
